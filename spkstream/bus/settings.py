@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from spkstream.bus.address import DEFAULT_BUS, DEFAULT_HTTP
+from spkstream.bus.address import DEFAULT_BUS
+from spkstream.bus.http_settings import HttpSettings
+from spkstream.bus.store_settings import StoreSettings
 from spkstream.bus.tap_settings import (
     AudioSocketSettings,
     RtpSettings,
-    Secret,
     SiprecSettings,
     TlsSettings,
     WebhookSettings,
@@ -35,16 +36,11 @@ class ShadowSettings(Settings):
     share: float = Field(1.0, gt=0, le=1)
 
 
-class ServerSettings(Settings):
+class ServerSettings(HttpSettings, StoreSettings):
     """docs/server.md explains each."""
 
     bus: str = DEFAULT_BUS
-    http: str = DEFAULT_HTTP
     allow: tuple[IPv4Network | IPv6Network, ...] = ()
-    hosts: tuple[str, ...] = ()
-    api_token: Secret | None = Field(None, repr=False)
-    upload_megabytes: float = Field(50, gt=0, le=1000)
-    store: str | None = None
     model: Path | None = None
     workers: int = Field(default_factory=_spare_cores, ge=1, le=256)
     calls_per_worker: int = Field(8000, ge=1, le=65536)
