@@ -7,6 +7,7 @@ from spkstream.errors import SettingsError
 
 DEFAULT_BUS = "tcp://127.0.0.1:8571"
 DEFAULT_HTTP = "127.0.0.1:8570"
+KEYS_VARIABLE = "SPKSTREAM_BUS_KEYS"
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -32,6 +33,15 @@ def bus_endpoint(text: str) -> str:
     if scheme.lower() not in ("tcp", ""):
         raise SettingsError(f"{text!r} is not a bus endpoint: use tcp://HOST:PORT or ipc://PATH")
     return f"tcp://{join_address(*split_address(rest))}"
+
+
+def private_worker_bus() -> str:
+    """Where `gateway` and `worker` meet unless told otherwise: an owner-only socket in the user's state folder."""
+    import platformdirs
+
+    folder = platformdirs.user_state_path("spkstream")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return f"ipc://{folder}/workers"
 
 
 def check_exposure(address: str, allow: Sequence[Network], *, credentials: bool = False) -> None:

@@ -4,9 +4,9 @@ import os
 import tomllib
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from spkstream.bus.address import DEFAULT_BUS
 from spkstream.bus.http_settings import HttpSettings
@@ -22,6 +22,8 @@ from spkstream.bus.tap_settings import (
 from spkstream.engine.policy import Policy
 from spkstream.errors import SettingsError
 from spkstream.settings import Settings
+
+_JOINED_CALLS = 20_000
 
 
 def _spare_cores() -> int:
@@ -40,15 +42,28 @@ class ServerSettings(HttpSettings, StoreSettings):
     """docs/server.md explains each."""
 
     bus: str = DEFAULT_BUS
+    bus_keys: Path | None = None
     allow: tuple[IPv4Network | IPv6Network, ...] = ()
+    worker_bus: str | None = None
+    peers: tuple[str, ...] = ()
+    gateways: tuple[str, ...] = ()
+    worker_http: str = "off"
     model: Path | None = None
-    workers: int = Field(default_factory=_spare_cores, ge=1, le=256)
+    workers: int = Field(default_factory=_spare_cores, ge=0, le=256)
+    spare_workers: int = Field(1, ge=0, le=256)
     calls_per_worker: int = Field(8000, ge=1, le=65536)
+    max_calls: int | None = Field(None, ge=1, le=1_000_000)
+    max_load: float = Field(0.75, ge=0, le=1)
+    call_seconds: float = Field(4 * 3600, gt=0)
+    failed_attempts: int = Field(5, ge=0, le=10_000)
+    attempt_seconds: float = Field(900, gt=0, le=30 * 86_400)
     tick_ms: float = Field(30, ge=5, le=200)
     idle_seconds: float = Field(60, gt=0)
     hold_seconds: float = Field(1800, gt=0)
     claim_seconds: float = Field(20, gt=0)
+    worker_silence_seconds: float = Field(1.5, ge=0.1, le=600)
     worker_timeout_seconds: float = Field(10, gt=0)
+    failover_seconds: float = Field(30, gt=0)
     side_processes: int = Field(1, ge=1, le=64)
     rebuild_seconds: float = Field(30, ge=0)
     results_seconds: float = Field(600, ge=1)
@@ -66,7 +81,14 @@ class ServerSettings(HttpSettings, StoreSettings):
 
     @property
     def capacity(self) -> int:
-        return self.workers * self.calls_per_worker
+        """The most calls that the gateway holds."""
+        return self.max_calls or self.workers * self.calls_per_worker + (_JOINED_CALLS if self.worker_bus else 0)
+
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        if not (self.workers or self.worker_bus):
+            raise ValueError("with workers = 0, give a `worker_bus` at which workers can join")
+        return self
 
 
 def read_settings(file: Path | None = None, **options: Any) -> ServerSettings:
@@ -79,14 +101,24 @@ def read_settings(file: Path | None = None, **options: Any) -> ServerSettings:
             raise SettingsError(f"cannot read {file}: {error.strerror}") from None
         except (ValueError, RecursionError) as error:
             raise SettingsError(f"{file} is not TOML in UTF-8: {error}") from None
-        ServerSettings.parse(values, str(file))
-        tls, shadow = values.get("tls", {}), values.get("shadow", {})
-        for table, name in (values, "store"), (values, "model"), (shadow, "model"), (tls, "certificate"), (tls, "key"):
-            if table.get(name) and "://" not in table[name]:
-                table[name] = str(file.parent / Path(table[name]).expanduser())
+        values = _anchored(values, ServerSettings.parse(values, str(file)), file.parent)
+        if (store := values.get("store")) and "://" not in store:
+            values["store"] = _anchored(store, Path(store), file.parent)
     for name, value in _given(options).items():
         values[name] = values.get(name, {}) | _given(value) if isinstance(value, dict) else value
     return ServerSettings.parse(values, "options")
+
+
+def _anchored(written: Any, parsed: Any, folder: Path) -> Any:
+    """Return what was written, with each setting that is a `Path`, at any depth, starting at `folder`."""
+    if isinstance(parsed, Path) and written:
+        return str(folder / os.path.expanduser(parsed))
+    if isinstance(written, dict) and isinstance(parsed, Settings | dict):
+        fields = dict(parsed)
+        return {name: _anchored(value, fields.get(name), folder) for name, value in written.items()}
+    if isinstance(written, list) and isinstance(parsed, tuple | list):
+        return [_anchored(value, each, folder) for value, each in zip(written, parsed, strict=False)]
+    return written
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

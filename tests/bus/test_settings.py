@@ -22,6 +22,16 @@ def test_a_file_saved_on_windows_is_read_and_options_override_it(tmp_path):
     assert (settings.policy.false_accept_rate, settings.policy.scorers) == (0.02, ("gmm-ubm",))
 
 
+def test_every_path_starts_at_the_folder_of_the_file(tmp_path):
+    (file := tmp_path / "server.toml").write_text(
+        'bus_keys = "keys"\nmodel = "/models/a"\nshadow = {model = "~/b"}\ntls = {certificate = "c", key = "../k"}'
+    )
+    settings = read_settings(file)
+    assert (settings.bus_keys, settings.model) == (tmp_path / "keys", Path("/models/a"))
+    assert (settings.shadow.model, settings.tls.key) == (Path.home() / "b", tmp_path / "../k")
+    assert read_settings(file, bus_keys=Path("typed")).bus_keys == Path("typed")
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
