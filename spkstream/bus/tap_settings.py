@@ -51,7 +51,7 @@ class TapSettings(Settings):
 class RtpSettings(TapSettings):
     codecs: tuple[str, ...] = ()
     idle_seconds: float = Field(10, gt=0)
-    new_ssrc: Literal["continue", "restart"] = "continue"
+    new_ssrc: Literal["restart", "continue"] = "restart"
 
 
 class AudioSocketSettings(TapSettings):

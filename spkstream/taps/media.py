@@ -38,6 +38,7 @@ _CACHE_BITS = 20
 _TURN_SECONDS = 0.015
 _QUIET_SECONDS = 0.2
 _MAX_FORGERIES = 50
+_SAME_CLOCK_TICKS = 60 * 48000
 
 
 @kernel
@@ -89,15 +90,32 @@ class Leg:
         self.unprotect: Callable[[bytes], bytes | None] | None = None
         """Decrypts SRTP, or gives None for a packet that fails its check."""
         self.on_goodbye: Callable[[], None] | None = None
+        self.on_new_source: Callable[[], None] | None = None
+        """Called before the audio of a new SSRC, or of one whose sequence and timestamp have both begun again."""
+        self.stream.on_new_source = self._new_source
         self.place = self._lent_at = -1
         self._forgeries = 0
+        self._reached: tuple[int, int] | None = None
         self.attach(feed)
 
     def attach(self, feed: Feed) -> None:
         self.feed, feed.on_over = feed, self.reclaim
 
     def _emit(self, encoding: Encoding, audio: bytes) -> None:
+        sequence, timestamp, reached = self.stream.sequence, self.stream.timestamp, self._reached
+        if self.on_new_source and timestamp is not None and not (reached and timestamp == reached[1]):
+            if reached and not (
+                0 <= rtp.distance(sequence, reached[0]) <= rtp.NEAR
+                or 0 <= rtp.distance(timestamp, reached[1], 32) <= _SAME_CLOCK_TICKS
+            ):
+                self._new_source()
+            self._reached = sequence, timestamp
         self.feed.write(encoding, audio)
+
+    def _new_source(self) -> None:
+        self._reached = None
+        if self.on_new_source:
+            self.on_new_source()
 
     def receive(self, datagram: bytes) -> None:
         self.reclaim()
@@ -128,7 +146,7 @@ class Leg:
             row, stream = self._media.rows[self.row], self.stream
             row["lent"], stream.sequence, stream.timestamp = False, int(row["sequence"]), int(row["timestamp"])
             stream.packets += int(row["packets"]) - self._lent_at
-            self._lent_at = -1
+            self._lent_at, self._reached = -1, (stream.sequence, stream.timestamp)
 
 
 @dataclass(eq=False)
@@ -167,7 +185,7 @@ class Media:
             leg.reclaim()
             leg.stream.flush()
             self._uncache(leg)
-            leg.feed.on_over = leg.on_goodbye = None
+            leg.feed.on_over = leg.on_goodbye = leg.on_new_source = None
             self._heard_at[leg.row] = np.inf
             del self._legs[leg.row]
             self._free.append(leg.row)

@@ -11,11 +11,14 @@ import soxr
 
 from spkstream.audio import g711, rtp
 from spkstream.audio.payloads import Codecs
+from spkstream.bus.address import split_address
+from spkstream.bus.call import Claim
 from spkstream.bus.calls import CallTable
 from spkstream.bus.settings import read_settings
 from spkstream.taps import media
 from spkstream.taps.datagrams import Datagrams
 from spkstream.taps.feed import Feed, Intake
+from spkstream.taps.plain_rtp import RtpTap
 from tests.packets import damaged, packetise, sdp
 from tests.serving import speech, ulaw, wait_for
 
@@ -41,16 +44,87 @@ def sender():
         yield link, f"rtp:127.0.0.1:{link.getsockname()[1]}"
 
 
-def test_a_late_claim_a_restart_and_a_change_of_codec_give_the_llr_of_a_file(served, sender):
+def test_a_late_claim_a_jump_in_the_sequence_and_a_change_of_codec_give_the_llr_of_a_file(served, sender):
     (link, call_id), audio = sender, ulaw("john")
     packets = packetise(audio[:24000])
     packets[70:72] = packets[71], packets[70], packets[70]
     send(link, packets, served.place("rtp"))
     served.call(call_id, lambda call: call["state"] == "live")
     served.claim(call_id, "john")
-    rest = packetise(g711.ULAW[[*audio[24000:]]].astype(">i2").tobytes(), 320, sequence=12676, timestamp=0, kind=10)
+    linear = g711.ULAW[[*audio[24000:]]].astype(">i2").tobytes()
+    rest = packetise(linear, 320, sequence=12676, timestamp=24000 - 4000, kind=10)
     send(link, [*rest, GOODBYE], served.place("rtp"))
     served.assert_as_from_a_file(call_id, "john", audio)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [{"ssrc": 8}, {"sequence": 12676, "timestamp": 1 << 30}, {"sequence": 1500, "timestamp": 1 << 30}],
+    ids=["a new SSRC", "counters that begin again", "a sequence that looks like loss"],
+)
+def test_a_ports_next_caller_inherits_neither_claim_nor_accept_nor_audio(served, sender, header):
+    (link, call_id), audio = sender, ulaw("cori")
+    served.claim(call_id, "john")
+    send(link, packetise(ulaw("john")), served.place("rtp"))
+    first = served.call(call_id, lambda call: call["decision"] == "accept")
+
+    packets = packetise(audio, **header)
+    send(link, packets[:5], served.place("rtp"))
+    second = served.call(call_id, lambda call: call["started"] > first["started"])
+    assert (second["decision"], second["speaker"], second["llr"]) == ("undecided", None, None)
+    [alert] = [alert for alert in served.ask("GET", "/v1/alerts")[1]["alerts"] if alert["id"] == call_id]
+    assert (alert["kind"], alert["speaker"], alert["reason"]) == ("withdrawn", "john", "caller changed")
+
+    served.claim(call_id, "cori")
+    send(link, [*packets[5:], struct.pack(">BBHI", 0x81, 203, 1, header.get("ssrc", 7))], served.place("rtp"))
+    served.assert_as_from_a_file(call_id, "cori", audio)
+
+
+@pytest.fixture
+def tap(sender):
+    """A tap on a table with no worker, and a function that plays it packets."""
+
+    def start(**rtp):
+        settings = read_settings(workers=1, calls_per_worker=4, rtp={"listen": "127.0.0.1:0", **rtp})
+        (table := CallTable(settings)).add_lane("model")
+        opened.append(made := RtpTap(intake := Intake(table, settings, Counter())))
+
+        def play(packets):
+            for packet in packets:
+                sender[0].sendto(packet, split_address(made.addresses["rtp"]))
+                made.tick()
+            intake.flush()
+
+        return made, table, play
+
+    opened = []
+    yield start
+    opened[0].close()
+
+
+def test_an_operator_may_keep_the_call_through_a_new_ssrc(tap):
+    _, table, play = tap(new_ssrc="continue")
+    play(packetise(ulaw("john", 2)[:8000]) + packetise(ulaw("john", 2)[8000:], sequence=12676, ssrc=8))
+    [call] = table.calls()
+    assert table.recent_audio(call).tobytes() == g711.to_linear("ulaw", ulaw("john", 2))
+
+
+def test_two_sources_that_take_turns_end_as_mixed_and_open_no_more_calls(tap, sender):
+    _, table, play = tap()
+    one, two = packetise(ulaw("john", 2)), packetise(ulaw("cori", 2), ssrc=8)
+    play(packet for at in range(0, 100, 5) for packet in one[at : at + 5] + two[at : at + 5])
+    assert (table.calls(), table.ledger.ended(sender[1]).last.reason) == ([], "mixed audio")
+    assert table.ledger.outcomes.total() <= 3
+
+
+@pytest.mark.parametrize(("seconds", "waits"), [(9, True), (25, False)])
+def test_a_claim_that_came_too_late_does_not_wait_for_the_ports_next_call(tap, sender, seconds, waits):
+    made, table, play = tap()
+    play([*packetise(ulaw("john", 1)), GOODBYE])
+    table.expect(sender[1], Claim("john"))
+    for second in range(seconds):
+        made.sweep(time.monotonic() + second)
+    assert table.ledger.expected(sender[1]) == (Claim("john") if waits else None)
 
 
 def test_wideband_audio_ends_when_idle_and_garbage_meanwhile_harms_nothing(served, sender):
