@@ -1,4 +1,4 @@
-"""Running independent pieces of work on several processes, with the same results as on one."""
+"""Running independent pieces of work on several processes or on a cluster, with the same results as on one."""
 
 import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
@@ -6,7 +6,8 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
 
-from spkstream.errors import SpkstreamError
+from spkstream.errors import SettingsError, SpkstreamError
+from spkstream.lab.cluster import Cluster
 from spkstream.lab.progress import progress
 
 T = TypeVar("T")
@@ -14,10 +15,16 @@ R = TypeVar("R")
 
 
 class Pool:
-    """With one job, the work runs in this process. Otherwise functions and their arguments must pickle."""
+    """With one job, the work runs in this process. Otherwise functions and their arguments must pickle.
 
-    def __init__(self, jobs: int = 1) -> None:
-        self.jobs = jobs
+    `cluster` is a Dask scheduler's address. Work for it must name its files by `Path`, not by `str`.
+    """
+
+    def __init__(self, jobs: int = 1, cluster: str | None = None) -> None:
+        if cluster is not None and jobs > 1:
+            raise SettingsError("give --jobs or --cluster, not both: a cluster's own workers set how much runs at once")
+        self._cluster = None if cluster is None else Cluster(cluster)
+        self.jobs = self._cluster.threads if self._cluster else jobs
         self._executor = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) if jobs > 1 else None
 
     def __enter__(self) -> "Pool":
@@ -26,11 +33,14 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         if self._executor:
             self._executor.shutdown(cancel_futures=True)
+        if self._cluster:
+            self._cluster.close()
 
     def map(self, function: Callable[[T], R], items: Sequence[T], task: str) -> Iterator[R]:
         """Yield the results in order, under a progress bar."""
+        runner = self._cluster or self._executor
         try:
-            yield from progress((self._executor.map if self._executor else map)(function, items), task, len(items))
+            yield from progress(runner.map(function, items) if runner else map(function, items), task, len(items))
         except BrokenProcessPool as error:
             raise SpkstreamError(f"{task}: a worker process died, perhaps for lack of memory") from error
 

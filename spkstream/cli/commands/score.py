@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from spkstream.cli.cluster_option import ClusterOption
 from spkstream.cli.options import JobsOption, ModelOption, ScorerOption
 from spkstream.cli.server_options import FalseAcceptRateOption
 
@@ -15,6 +16,7 @@ def score(
     scorer: ScorerOption = None,
     false_accept_rate: FalseAcceptRateOption = None,
     jobs: JobsOption = 1,
+    cluster: ClusterOption = None,
     model: ModelOption = None,
 ) -> None:
     """Score a trial list. Each score is the llr of the whole test.
@@ -38,7 +40,7 @@ def score(
     elif loaded.find_calibration(members) is None:
         typer.echo(f"{names[0]} has no calibration in this model, so these scores are not likelihood ratios", err=True)
     wanted, enrolments, tests = read_trials(trials), read_enrolments(enroll), read_tests(test)
-    with Pool(jobs) as pool:
+    with Pool(jobs, cluster) as pool:
         voiceprints = enrol_models(loaded, [*names, cascade[0].name] if cascade else names, enrolments, wanted, pool)
         if cascade:
             scores, doubted = cascade_scores(loaded, voiceprints, tests, wanted, policy.false_accept_rate, pool)

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from spkstream.cli.cluster_option import ClusterOption
 from spkstream.cli.options import JobsOption, SeedOption
 
 
@@ -30,6 +31,7 @@ def train(
     notes: Annotated[Path | None, typer.Option(help="Markdown for the model card, such as credits.")] = None,
     seed: SeedOption = 0,
     jobs: JobsOption = 1,
+    cluster: ClusterOption = None,
 ) -> None:
     """Train and calibrate a model. Run the same command again to resume."""
     from spkstream.engine.model import BUILT_IN, Model
@@ -40,7 +42,7 @@ def train(
     recipe = recipe_for(preset or ("hmm" if extend else "default"), changes or ())
     base = Model(BUILT_IN if extend == "built-in" else extend) if extend else None
     text = notes.read_text("utf-8-sig", "replace") if notes else ""
-    with Pool(jobs) as pool:
+    with Pool(jobs, cluster) as pool:
         model, warnings = build_model(
             manifests,
             recipe,

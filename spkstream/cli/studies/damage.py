@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from spkstream.cli.cluster_option import ClusterOption
 from spkstream.cli.options import JobsOption, SeedOption
 from spkstream.cli.studies import mismatch as shared
 
@@ -21,13 +22,14 @@ def damage(
     speakers: shared.SpeakersOption = 100,
     seed: SeedOption = 0,
     jobs: JobsOption = 1,
+    cluster: ClusterOption = None,
 ) -> None:
     """Leave each kind of damage out of training, and test under it."""
     from spkstream.lab.pool import Pool
     from spkstream.lab.studies.damage import study_damage
     from spkstream.lab.studies.mismatch_splits import Sizes
 
-    with Pool(jobs) as pool:
+    with Pool(jobs, cluster) as pool:
         report = study_damage(
             manifest,
             out,

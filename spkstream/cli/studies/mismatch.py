@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from spkstream.cli.cluster_option import ClusterOption
 from spkstream.cli.options import JobsOption, ModelOption, SeedOption
 
 ManifestArgument = Annotated[
@@ -46,6 +47,7 @@ def mismatch(
     speakers: SpeakersOption = 100,
     seed: SeedOption = 0,
     jobs: JobsOption = 1,
+    cluster: ClusterOption = None,
 ) -> None:
     """Enrol in one condition and test in another, with and without our remedies."""
     from spkstream.engine.model import Model
@@ -53,7 +55,7 @@ def mismatch(
     from spkstream.lab.studies.mismatch import study_mismatch
     from spkstream.lab.studies.mismatch_splits import Sizes
 
-    with Pool(jobs) as pool:
+    with Pool(jobs, cluster) as pool:
         report = study_mismatch(
             manifest,
             out,

@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from spkstream.cli.cluster_option import ClusterOption
 from spkstream.cli.options import JobsOption, SeedOption
 from spkstream.cli.studies import mismatch as shared
 
@@ -18,6 +19,7 @@ def variational(
     speakers: shared.SpeakersOption = 50,
     seed: SeedOption = 0,
     jobs: JobsOption = 1,
+    cluster: ClusterOption = None,
 ) -> None:
     """Compare EM with variational EM, for a mixture a speaker."""
     from spkstream.lab.metrics import Costs
@@ -26,7 +28,7 @@ def variational(
     from spkstream.lab.studies.variational import study_variational
 
     sizes = Sizes(enrolment, test, tests, speakers)
-    with Pool(jobs) as pool:
+    with Pool(jobs, cluster) as pool:
         report = study_variational(
             manifest, out, sizes, changes=changes or (), noise=noise, costs=Costs(p_target), seed=seed, pool=pool
         )
