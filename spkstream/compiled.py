@@ -6,15 +6,17 @@ from typing import Any
 import numba
 import numpy as np
 
+from spkstream.kernel_cache import cache_for
+
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use and keep the result on disk, if any cache folder can be written."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:
-        return numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS)(function)
+    if compiled is not function and (cache := cache_for(function)):  # NUMBA_DISABLE_JIT leaves it as it is.
+        compiled._cache = cache
+    return compiled
 
 
 def inner(function: Callable[..., Any]) -> Callable[..., Any]:

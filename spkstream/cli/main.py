@@ -4,6 +4,8 @@ import importlib
 import os
 import pkgutil
 import sys
+import tempfile
+from contextlib import suppress
 
 import typer
 
@@ -31,6 +33,8 @@ def main() -> None:
     # We scale by processes. These must be set before numpy is imported, and child processes inherit them.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
+    with suppress(OSError):  # See kernel_cache.py.
+        os.environ["SPKSTREAM_COMPILE_NOTICE"] = f"{tempfile.gettempdir()}/spkstream-compiling-{os.urandom(8).hex()}"
     try:
         build_app()(prog_name="spkstream")
     except (SpkstreamError, OSError) as error:
@@ -40,3 +44,6 @@ def main() -> None:
         # Python's own status for a crash is 1, which `verify` keeps for a reject.
         sys.excepthook(*sys.exc_info())
         sys.exit(ERROR_STATUS)
+    finally:
+        with suppress(OSError, KeyError):
+            os.remove(os.environ["SPKSTREAM_COMPILE_NOTICE"])
