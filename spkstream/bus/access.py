@@ -1,6 +1,7 @@
 """Tokens, and the checks that keep another web site from using a visitor's browser to reach us."""
 
 import base64
+import hashlib
 import hmac
 import ipaddress
 from collections.abc import Sequence
@@ -13,15 +14,24 @@ def same_secret(given: str | None, secret: str | None) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), secret.encode(errors="replace"))
 
 
-def has_token(authorization: str | None, token: str | None) -> bool:
-    """Whether an Authorization header brings the token: as a bearer's, or as the password of any user."""
+def digest(token: str) -> str:
+    """What the settings hold of an API token. Tokens are long and random, so a quick hash is enough."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def token_in(authorization: str | None) -> str | None:
+    """The token that an Authorization header brings: as a bearer's, or as the password of any user."""
     scheme, _, value = (authorization or "").strip().partition(" ")
     if scheme.lower() == "basic":
         try:
-            return same_secret(base64.b64decode(value).decode().partition(":")[2], token)
+            return base64.b64decode(value).decode().partition(":")[2].strip()
         except ValueError:
-            return False
-    return scheme.lower() == "bearer" and same_secret(value.strip(), token)
+            return None
+    return value.strip() if scheme.lower() == "bearer" else None
+
+
+def has_token(authorization: str | None, token: str | None) -> bool:
+    return same_secret(token_in(authorization), token)
 
 
 def foreign_site(host: str | None, origin: str | None, names: Sequence[str]) -> str | None:

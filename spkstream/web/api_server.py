@@ -7,6 +7,7 @@ from aiohttp import web
 
 from spkstream.web import schemas
 from spkstream.web.metrics import CONTENT_TYPE, METRICS
+from spkstream.web.roles import GRANTS, HOLDER
 from spkstream.web.routing import SERVER, HttpError, openapi, route
 
 _document = cache(openapi)
@@ -31,6 +32,13 @@ async def readiness(request: web.Request) -> web.Response:
 async def metrics(request: web.Request) -> web.Response:
     """Metrics for Prometheus."""
     return web.Response(body=await request.app[METRICS].render(), headers={"Content-Type": CONTENT_TYPE})
+
+
+@route("GET", "/v1/token", schemas.Token)
+async def token(request: web.Request) -> dict[str, Any]:
+    """The name and roles of the request's token, and the requests that it may make."""
+    holder = HOLDER.get()
+    return {**holder._asdict(), "may": [name for name, roles in GRANTS.items() if holder.has(*roles)]}
 
 
 @route("GET", "/v1/workers", schemas.Workers)

@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 
 from spkstream.bus.server import Server
 from spkstream.errors import SpkstreamError
+from spkstream.web.door import Door
 from spkstream.web.webhooks import Webhook
 
 CONTENT_TYPE = CONTENT_TYPE_LATEST
@@ -28,8 +29,8 @@ def _family(kind: Any, name: str, meaning: str, labels: str, values: Mapping[Any
 
 
 class Metrics(Collector):
-    def __init__(self, server: Server, webhooks: Iterable[Webhook]) -> None:
-        self._server, self._webhooks = server, [*webhooks]
+    def __init__(self, server: Server, webhooks: Iterable[Webhook], door: Door) -> None:
+        self._server, self._webhooks, self._door = server, [*webhooks], door
         self._self_check: dict[str, Any] = {}
         self._asking: asyncio.Task[None] | None = None
         self._registry = registry = CollectorRegistry()
@@ -60,6 +61,9 @@ class Metrics(Collector):
         yield _family(counter, "calls_ended", "Ended calls.", "source decision reason", ledger.outcomes)
         yield _family(counter, "alerts", "Alerts.", "kind", alerts)
         yield _family(counter, "tap_refusals", "What the taps turned away.", "tap kind", server.refusals)
+        refusals = dict.fromkeys(("address", "site", "token", "role", "connections", "slow"), 0) | self._door.refusals
+        yield _family(counter, "http_refusals", "What HTTP turned away.", "kind", refusals)
+        yield _family(gauge, "http_connections", "Open HTTP connections.", "", {(): len(self._door)})
         workers = dict(enumerate(server.supervisor.describe()))
         for kind, name, meaning in (
             (gauge, "ready", "1 if the worker takes calls."),

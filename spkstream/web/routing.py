@@ -1,5 +1,6 @@
 """One table of routes, from which requests are checked and the OpenAPI document is written."""
 
+import asyncio
 import inspect
 import json
 import re
@@ -10,15 +11,18 @@ from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
 from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from spkstream.bus.server import Server
 from spkstream.web import schemas
+from spkstream.web.roles import ENROLMENT_OPTIONS, HOLDER, PROBES, roles_for
 
 SERVER = web.AppKey("server", Server)
-MAX_BODY_BYTES = 1 << 16
+MAX_BODY_BYTES, BODY_SECONDS = 1 << 16, 10.0
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+_TOKEN = "One of the `tokens` in the server's settings. A server that has none asks for none."
 _BINARY = {"type": "string", "format": "binary"}
 _UPLOAD = {
     "application/octet-stream": {"schema": _BINARY},
@@ -55,6 +59,9 @@ class Route:
             arguments["query"] = _valid(model, {k: query.getall(k) if k in lists else query[k] for k in query})
         if model := self.model("body"):
             arguments["body"] = _valid(model, await _fields(request))
+        for given in arguments.values():
+            if isinstance(given, (schemas.EnrolQuery, schemas.EnrolmentRequest)):
+                _check_enrolment(given)
         answer = await self.handler(request, **arguments)
         if isinstance(answer, web.StreamResponse):
             return answer
@@ -79,14 +86,22 @@ def add_routes(app: web.Application) -> None:
         app.router.add_route(each.method, each.path.replace("}", ":[^/]+}"), each.handle)
 
 
+def _check_enrolment(given: BaseModel) -> None:
+    for option, role in ENROLMENT_OPTIONS.items():
+        if getattr(given, option, None) and not HOLDER.get().has(role):
+            raise HttpError(403, f"`{option}` needs the role {role} too, which {HOLDER.get().name!r} lacks")
+
+
 async def _fields(request: web.Request) -> Any:
     """A JSON object, or a form. `curl -d` and Asterisk label both as forms, so the first character decides."""
     try:
-        text = (await request.read()).decode("utf-8-sig").strip()
+        text = (await asyncio.wait_for(request.read(), BODY_SECONDS)).decode("utf-8-sig").strip()
         if text.startswith(("{", "[")) or request.content_type == "application/json":
             return json.loads(text or "{}")
         return dict(parse_qsl(text, keep_blank_values=True, strict_parsing=True, errors="strict"))
-    except (ValueError, RecursionError) as error:
+    except TimeoutError:
+        raise HttpError(408, f"the body took more than {BODY_SECONDS:g} s") from None
+    except (ValueError, RecursionError, HttpProcessingError, web.RequestPayloadError) as error:
         raise HttpError(400, f"the body is neither JSON nor a form, in UTF-8: {error}"[:300]) from None
 
 
@@ -124,10 +139,12 @@ def openapi() -> dict[str, Any]:
         responses: dict[str, Any] = {"204": {"description": "Done."}}
         if each.answer:
             responses = {str(s): {"description": summary, "content": content(each.answer)} for s in each.statuses}
+        roles = () if each.path in PROBES else roles_for(each.method, each.path)
         operation = {
             "operationId": f"{each.method.lower()}_{each.handler.__name__}",
             "summary": summary,
-            "description": description,
+            "description": f"{description}\n\nRoles: {', '.join(roles) or 'none is needed'}.".strip(),
+            "security": [{"token": [role]} for role in roles],
             "parameters": parameters,
             "responses": responses | {"default": {"description": "An error.", "content": content(schemas.Error)}},
         }
@@ -146,7 +163,6 @@ def openapi() -> dict[str, Any]:
         },
         "components": {
             "schemas": components["$defs"],
-            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": _TOKEN}},
         },
-        "security": [{}, {"token": []}],
     }

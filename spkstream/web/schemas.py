@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from spkstream.bus.events import EventType
+from spkstream.bus.http_settings import Role
 from spkstream.bus.protocol import Name, Text
 from spkstream.engine.result import Decision, Match, Result
 
@@ -78,6 +79,12 @@ class Error(_Answer):
 
 class Status(_Answer):
     status: str
+
+
+class Token(_Answer):
+    name: str | None
+    roles: list[Role]
+    may: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)

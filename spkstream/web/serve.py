@@ -3,40 +3,27 @@
 import asyncio
 import os
 import signal
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 
 import structlog
-from aiohttp import web
 
-from spkstream.bus.address import check_exposure, join_address, split_address
 from spkstream.bus.server import Server, open_server
 from spkstream.bus.settings import ServerSettings
-from spkstream.errors import BusError, SpkstreamError
+from spkstream.errors import SpkstreamError
 from spkstream.taps.run import open_taps
 from spkstream.web.app import build_app
-from spkstream.web.webhooks import Webhook, open_webhooks
+from spkstream.web.door import Door
+from spkstream.web.webhooks import open_webhooks
 
 log = structlog.get_logger()
 
 
-@asynccontextmanager
-async def _http(server: Server, webhooks: list[Webhook]) -> AsyncIterator[str | None]:
-    address = server.settings.http
-    if address.lower() == "off":
-        yield None
-        return
-    check_exposure(address, server.settings.allow, credentials=bool(server.settings.api_token))
-    runner = web.AppRunner(build_app(server, webhooks), access_log=None, shutdown_timeout=1.0)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, *split_address(address)).start()
-        except OSError as error:
-            raise BusError(f"cannot listen for HTTP on {address}: {os.strerror(error.errno or 0)}") from None
-        yield f"http://{join_address(*runner.addresses[0][:2])}"
-    finally:
-        await runner.cleanup()
+def _renewing(door: Door, first: ServerSettings, reread: Callable[[], ServerSettings]) -> ServerSettings:
+    """A revoked token stops working as soon as the file is read, whatever becomes of the rest of the reload."""
+    door.renew(settings := reread())
+    return settings.model_copy(update={"tokens": first.tokens})
 
 
 def _reload(server: Server) -> None:
@@ -48,15 +35,16 @@ def _reload(server: Server) -> None:
 
 async def serve(settings: ServerSettings, reread: Callable[[], ServerSettings] | None = None) -> None:
     """`reread` gives the settings for a reload."""
+    door = Door(settings)
     async with (
         open_server(settings) as server,
         open_webhooks(server.calls, settings.webhooks) as webhooks,
         open_taps(server),
-        _http(server, webhooks) as url,
+        nullcontext() if settings.http.lower() == "off" else door.open(build_app(server, webhooks, door)) as url,
     ):
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, server.stop)
-        server.swapper.reread = reread or server.swapper.reread
+        server.swapper.reread = partial(_renewing, door, settings, reread or server.swapper.reread)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, _reload, server)
         addresses = {"bus": server.endpoint, "http": url, **server.listeners}
         log.info("starting", **addresses, workers=settings.workers, pid=os.getpid())

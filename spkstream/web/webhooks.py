@@ -121,7 +121,8 @@ async def open_webhooks(table: CallTable, settings: tuple[WebhookSettings, ...])
     table.events.listeners += hooks
     table.erasure.holders += hooks
     timeout, jar = aiohttp.ClientTimeout(_TIMEOUT_SECONDS), aiohttp.DummyCookieJar()
-    async with aiohttp.ClientSession(timeout=timeout, cookie_jar=jar) as session:
+    connector = aiohttp.TCPConnector(limit=0)  # A shared limit would let slow receivers hold up the others.
+    async with aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=jar) as session:
         senders = [asyncio.create_task(hook.send(session)) for hook in hooks for _ in range(_SENDERS)]
         try:
             yield hooks

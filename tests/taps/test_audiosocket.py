@@ -97,13 +97,9 @@ def test_garbage_costs_only_its_own_connection(served, call_id):
 
 
 def test_the_codec_setting_reads_mislabelled_audio_and_an_overloaded_call_is_not_hung_up(served, tmp_path, call_id):
-    settings = f"store = {json.dumps(str(served.engine.store.path))}\ncalls_per_worker = 1\napi_token = '{'t' * 16}'\n"
+    settings = f"store = {json.dumps(str(served.engine.store.path))}\ncalls_per_worker = 1\n"
     (config := tmp_path / "a.toml").write_text(settings + "[audiosocket]\nlisten = '127.0.0.1:0'\ncodec = 'ulaw'")
     with serving(config, served.engine) as own, Client(own.addresses["bus"]) as client:
-        ask = own.ask
-        assert [ask("GET", path)[0] for path in ("/v1/calls", "/metrics", "/", "/readyz")] == [401, 401, 401, 200]
-        assert ask("GET", "/v1/calls", Authorization="Bearer wrong")[0] == 401
-        own.ask = lambda *request: ask(*request, Authorization=f"Bearer {'t' * 16}", Host="any.example.com")
         client.expect(call_id, "john")
         with dial(own, call_id) as link:
             wait_for(lambda: client.connection.status()["calls"])

@@ -42,6 +42,17 @@ async function api(path, options) {
   return answer;
 }
 
+// The browser asks for the token as a password, and sends it. The page shows only what its roles allow.
+let may = new Set();
+async function showToken() {
+  const token = await api("v1/token");
+  may = new Set(token.may);
+  $("token").textContent = token.name ? `${token.name}: ${token.roles.join(", ")}` : "";
+  for (const part of document.querySelectorAll("[data-needs]")) {
+    part.hidden = !part.dataset.needs.split(",").some((request) => may.has(request));
+  }
+}
+
 function chart(call) {
   const { width, height } = CHART;
   const point = ([seconds, llr]) => [
@@ -122,6 +133,7 @@ async function showSpeakers() {
   $("next").onclick = () => pages.push(speakers.at(-1).name) && showSpeakers();
   fill($("speakers"), speakers, ({ name, watchlists, speech_seconds }) => {
     const erase = make("button", { "aria-label": `Erase ${name}` }, "Erase");
+    erase.hidden = !may.has("DELETE /v1/speakers/{name}");
     erase.onclick = () => confirm(`Erase ${name} for good?`) && act(async () => {
       await api(speakerPath(name), { method: "DELETE" });
       return [`Erased ${name}.`];
@@ -143,7 +155,7 @@ async function act(job) {
   say("Working…");
   try {
     say(...(await job()));
-    await showSpeakers();
+    if (may.has("GET /v1/speakers")) await showSpeakers();
   } catch (error) {
     say(error.message, "reject");
   }
@@ -208,10 +220,10 @@ $("previous").onclick = () => pages.pop() && showSpeakers();
 $("search").oninput = $("filter").onchange = () => showCalls(true);
 
 const troubles = new Map();
-async function repeat(show, seconds) {
+async function repeat(show, seconds, request) {
   for (;;) {
     try {
-      if (!document.hidden) await show();
+      if (!document.hidden && (!request || may.has(request))) await show();
       troubles.delete(show);
     } catch (error) {
       troubles.set(show, error instanceof TypeError ? "The server does not answer. This view is out of date." : error.message);
@@ -221,8 +233,10 @@ async function repeat(show, seconds) {
   }
 }
 
-repeat(showCalls, 0.5);
-repeat(showAlerts, 1);
-repeat(showWorkers, 2);
-repeat(showSpeakers, 5);
-repeat(showSelfCheck, 10);
+await showToken().catch(() => {}); // The next try tells of a failure.
+repeat(showToken, 5);
+repeat(showCalls, 0.5, "GET /v1/calls");
+repeat(showAlerts, 1, "GET /v1/alerts");
+repeat(showWorkers, 2, "GET /v1/workers");
+repeat(showSpeakers, 5, "GET /v1/speakers");
+repeat(showSelfCheck, 10, "GET /v1/self-check");
