@@ -7,8 +7,25 @@ import typer
 
 StoreOption = Annotated[
     str | None,
-    typer.Option("--store", envvar="SPKSTREAM_STORE", help="SQLite file or database URL. Default: your data folder."),
+    typer.Option(
+        "--store",
+        envvar="SPKSTREAM_STORE",
+        help="SQLite file or postgresql:// URL. Default: your data folder. SPKSTREAM_STORE_KEY names its key file.",
+    ),
 ]
+ConsentOption = Annotated[
+    str | None, typer.Option("--consent", metavar="TEXT", help="Record how and when the speaker agreed.")
+]
+LegalBasisOption = Annotated[
+    str | None,
+    typer.Option("--legal-basis", metavar="TEXT", help="For someone on a watchlist: record why no consent is needed."),
+]
+FileKeyOption = Annotated[
+    Path | None,
+    typer.Option("--key", metavar="KEY", help="The key file that FILE is encrypted with. Default: the store's."),
+]
+ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite FILE.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 ModelOption = Annotated[
     Path | None, typer.Option("--model", envvar="SPKSTREAM_MODEL", help="Model folder. Default: the built-in model.")
 ]

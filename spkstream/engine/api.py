@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -34,8 +34,7 @@ from spkstream.engine.voiceprint import Voiceprint
 from spkstream.engine.voices import SecondVoices, Voices
 from spkstream.engine.watch import MOST_MATCHES
 from spkstream.errors import CallError, EnrolmentError, ModelError, SettingsError, WordsError
-from spkstream.store import Store
-from spkstream.store.records import clean_name
+from spkstream.store import DecisionRecord, Store, clean_name
 
 MOST_TOP = 1000
 
@@ -55,8 +54,9 @@ class Identified:
 class Engine:
     """Enrols and verifies speakers against one store with one model. It is safe to share between threads.
 
-    `store` is a SQLite path; by default `SPKSTREAM_STORE`, or else a file in the user's data folder. `model` is a model
-    folder; by default `SPKSTREAM_MODEL`, or else the built-in one. `policy` is a `Policy`, or its settings as a dict.
+    `store`, `store_key` and `actor` are as for a `Store`. `model` is a model folder; by default `SPKSTREAM_MODEL`, or
+    else the built-in one. `policy` is a `Policy`, or its settings as a dict. A method's `actor` is who the audit log
+    names for that one request.
     """
 
     def __init__(
@@ -64,6 +64,9 @@ class Engine:
         store: str | os.PathLike[str] | None = None,
         model: str | os.PathLike[str] | Model | None = None,
         policy: Policy | Mapping[str, Any] | None = None,
+        *,
+        store_key: str | os.PathLike[str] | None = None,
+        actor: str | None = None,
     ) -> None:
         self.policy = Policy.parse(policy or {}, "policy")
         self.model = model if isinstance(model, Model) else Model(model)
@@ -73,7 +76,7 @@ class Engine:
         self._cascade = None if self.policy.scorers else self.model.cascade()
         if blind := [member for member in self._fused if member.simple and not member.scorer.settings.windows]:
             raise ModelError(f"{blind[0].label} was added as a second stage, and can decide only in the cascade")
-        self.store = Store(store)
+        self.store = Store(store, store_key, actor=actor)
         self._second = SecondVoices(self.store, self.model, self._cascade[0]) if self._cascade else None
         self._voices = Voices(self.store, self.model, self.model.members([*(m.name for m in self._fused), *searcher]))
         share = self._cascade[1].share if self._cascade else 1
@@ -83,8 +86,8 @@ class Engine:
         self._rules: Rules | None = None
 
     def close(self) -> None:
-        self._self_check.save()
-        self.store.close()
+        with self.store:
+            self._self_check.save()
 
     def __enter__(self) -> Self:
         return self
@@ -101,10 +104,14 @@ class Engine:
         text: str | Sequence[str] = "",
         watchlist: str | None = None,
         force: bool = False,
+        consent: str | None = None,
+        legal_basis: str | None = None,
+        actor: str | None = None,
     ) -> Enrolled:
         """Enrol a speaker, or add to their enrolment. `text` is the words of every recording, or of each in turn.
 
-        Audio with two voices, or that is plainly another person, is refused unless `force` is set.
+        Audio with two voices, or that is plainly another person, is refused unless `force` is set. `consent` records
+        how the speaker agreed; for someone on a watchlist, `legal_basis` records why they need not.
         """
         texts = [text] * len(audio) if isinstance(text, str) else text
         if not audio or len(texts) != len(audio):
@@ -115,10 +122,15 @@ class Engine:
         labels = ["the audio" if isinstance(source, np.ndarray) else str(source) for source in audio]
         blocks = [read_blocks(source, sample_rate=sample_rate, channel=channel) for source in audio]
         sources = [*zip(labels, blocks, texts, strict=True)]
-        done = enrol(self._voices, self.policy, name, sources, watchlist=watchlist, force=force)
+        record = {"consent": consent, "legal_basis": legal_basis, "actor": actor}
+        done = enrol(self._voices, self.policy, name, sources, watchlist=watchlist, force=force, **record)
         if self._second:
             self.build_voiceprints(done.name)
         return done
+
+    def delete(self, name: str, *, actor: str | None = None) -> str:
+        """Erase a speaker. Return their reference, by which the audit log proves the deletion."""
+        return self.store.delete(name, actor)
 
     def build_voiceprints(self, name: str) -> Voiceprint:
         """Make and store all that a call without a text needs of a speaker, so that no claim waits for that."""
@@ -126,13 +138,23 @@ class Engine:
         return self._second.join(found) if self._second else found
 
     def enroll_call(
-        self, name: str, audio: np.ndarray, standing: Result | None, watchlist: str | None = None
+        self,
+        name: str,
+        audio: np.ndarray,
+        standing: Result | None,
+        watchlist: str | None = None,
+        *,
+        consent: str | None = None,
+        legal_basis: str | None = None,
+        actor: str | None = None,
     ) -> Enrolled:
         """Enrol from a live call's recent 8 kHz audio. Adding to a known speaker needs the call's accept as them."""
         accepted = standing is not None and (standing.decision, standing.speaker) == ("accept", clean_name(name))
         if self.store.has(name) and not accepted:
             raise CallError(f"{name!r} is enrolled, so only a call that stands accepted as them can add to it")
-        return self.enroll(name, audio, sample_rate=RATE, watchlist=watchlist)
+        return self.enroll(
+            name, audio, sample_rate=RATE, watchlist=watchlist, consent=consent, legal_basis=legal_basis, actor=actor
+        )
 
     def verify(
         self,
@@ -142,12 +164,25 @@ class Engine:
         sample_rate: int | None = None,
         channel: int | None = None,
         text: str | None = None,
+        actor: str | None = None,
+        attempt: bool = False,
+        audit: bool = True,
     ) -> Result:
-        """The final result that a live call with this audio, this claim and this text would get."""
+        """The final result that a live call with this audio, this claim and this text would get.
+
+        With `attempt`, a reject counts among the speaker's failed attempts. Without `audit`, as for a trial on which
+        nobody acts, the result is not logged and is no use of the speaker.
+        """
         call = CallStream(self.pipeline(), self._voiceprint, name, RATE, text)
         for block in read_blocks(audio, sample_rate=sample_rate, channel=channel):
             call.push(block)
-        return call.finish()
+        final = call.finish()
+        if audit:
+            self._audit(final, source="verify", actor=actor, failed=attempt and final.decision == "reject")
+        return final
+
+    def _audit(self, found: Result, **fields: Any) -> None:
+        self.store.note_decision(DecisionRecord.of(found, **fields))
 
     def identify(
         self,
@@ -157,6 +192,7 @@ class Engine:
         top: int = MOST_MATCHES,
         sample_rate: int | None = None,
         channel: int | None = None,
+        actor: str | None = None,
     ) -> Identified:
         """Search a watchlist, or every speaker, for the voice in the first 30 s of speech."""
         if not 1 <= top <= MOST_TOP:
@@ -171,11 +207,21 @@ class Engine:
             decision: result.Decision = "accept" if matches else "reject"
             best = matches[0].llr if matches else None
             found = replace(found, decision=decision, reason=None, llr=best, matches=tuple(matches))
+        self._audit(found, source="identify", actor=actor)
         return Identified(found, watch.voices, watch.threshold, watch.fitted)
 
-    def stream(self, claim: str | None = None, sample_rate: int = RATE, *, text: str | None = None) -> CallStream:
+    def stream(
+        self,
+        claim: str | None = None,
+        sample_rate: int = RATE,
+        *,
+        text: str | None = None,
+        actor: str | None = None,
+        call_id: str = "",
+    ) -> CallStream:
         """Open a live call. The claim may also come later. With a `text`, the caller must say those words."""
-        return CallStream(self.pipeline(), self.voiceprint, claim, sample_rate, text)
+        audit = partial(self._audit, source="stream", actor=actor, call=call_id or secrets.token_hex(8))
+        return CallStream(self.pipeline(), self.voiceprint, claim, sample_rate, text, audit)
 
     def prompt(self) -> str:
         """Random digits for a caller to say, such as "4 0 7 7 1 9". Pass them as the call's `text`."""

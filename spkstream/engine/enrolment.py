@@ -89,8 +89,12 @@ def enrol(
     *,
     watchlist: str | None,
     force: bool,
+    **record: str | None,
 ) -> Enrolled:
-    """Enrol from (label, blocks of audio, words) recordings. `force` passes over the checks for other voices."""
+    """Enrol from (label, blocks of audio, words) recordings. `force` passes over the checks for other voices.
+
+    `record` is the `consent`, `legal_basis` and `actor` of `Store.enrol`.
+    """
     name, store, printer = clean_name(name), voices.store, voices.printer
     known = store.speaker(name) if store.has(name) else None
     before = voices.speech(name) if known else []
@@ -123,7 +127,7 @@ def enrol(
         _check_voices(voices, name, before, added)
     matches, alike = _same_voices(voices, policy, name, [h for _, h in added])
     prints = printer.prints(speech)
-    if not policy.keep_speech:  # No other scorer's voiceprint could be made later.
+    if not policy.keep_speech or store.rules().speech_days:  # No other scorer's voiceprint could be made later.
         everyone = voices.model.members(voices.model.recipe.scorers)
         for members in filter(None, ([m for m in everyone if m.prompted == kind] for kind in (False, True))):
             other = Printer(voices.model, members)
@@ -135,5 +139,6 @@ def enrol(
         {scorer: found.to_bytes() for scorer, found in prints.items()},
         expected_revision=known.revision if known else None,
         watchlist=watchlist,
+        **record,
     )
     return Enrolled(speaker.name, seconds, round(speaker.speech_seconds, 2), tuple(matches), (*warnings, *alike))

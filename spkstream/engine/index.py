@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
-from filelock import FileLock
 
 from spkstream.acoustic.packed import Packed, packed_width, product
 from spkstream.acoustic.sketch import cosines, sketch
@@ -18,6 +19,7 @@ from spkstream.store import Store
 
 _SHORTLIST = 16
 """And one more for each thousand voices."""
+_SETTLE_EVERY = 256
 
 
 class Index:
@@ -50,7 +52,8 @@ class Index:
             wide[:, : query.values.shape[1]] = query.values
             raw = product(Packed(rows, self._scales[piece]), Packed(wide, query.scales))
             scores = normalise(raw, method, scored.moments, self._moments[None, piece])[0]
-            found += [(self._files.name(rows[i]), float(scores[i])) for i in np.argsort(-scores)[:top]]
+            named = ((self._files.name(rows[i]), float(scores[i])) for i in np.argsort(-scores))
+            found += islice((match for match in named if match[0]), top)
         return sorted(found, key=lambda match: -match[1])[:top]
 
 
@@ -58,21 +61,21 @@ def open_index(
     store: Store, model_id: str, member: Member, watchlist: str | None, load: Callable[[str], Voiceprint]
 ) -> Index:
     """Bring the index of a watchlist, or of every speaker, up to date with the store. Only what is new is read."""
-    stem = store.index_folder / hashlib.sha256(repr((model_id, member.name, watchlist)).encode()).hexdigest()[:16]
-    with FileLock(f"{store.index_folder}.{stem.name}.lock", mode=0o600):
-        # The files are opened before the store is read, so a deletion either shows in the store or removes them.
-        files = IndexFiles(stem, packed_width(member.scorer.print_size))
+    indexes, label = store.keeper.indexes, repr((model_id, member.name, watchlist))
+    with indexes.updating(hashlib.sha256(label.encode()).hexdigest()[:16]) as stem:
+        files = IndexFiles(stem, packed_width(member.scorer.print_size), indexes.open)
         known = files.scan()["revision"]
         wanted = store.revisions(watchlist, after=0 if watchlist is not None else int(known.max(initial=0)))
         revisions = np.array([revision for _, _, revision in wanted], np.int64)
-        for place in np.flatnonzero(~np.isin(revisions, known)):
+        for count, place in enumerate(np.flatnonzero(~np.isin(revisions, known)), 1):
             name, speaker, revision = wanted[place]
-            try:
+            with suppress(UnknownSpeakerError):
                 files.append(name, speaker, revision, load(name).prints[member.name])
-            except UnknownSpeakerError:
-                continue
+            if count % _SETTLE_EVERY == 0:
+                indexes.settle(files.pair, done=False)
+        indexes.settle(files.pair, done=True)
         entries = files.scan()
     if watchlist is not None:
         return Index(member, files, entries, np.flatnonzero(np.isin(entries["revision"], revisions)))
     newest = entries.size - 1 - np.unique(entries["speaker"][::-1], return_index=True)[1]
-    return Index(member, files, entries, np.sort(newest))
+    return Index(member, files, entries, np.sort(newest[entries["speaker"][newest] > 0]))

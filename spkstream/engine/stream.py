@@ -8,7 +8,7 @@ import numpy as np
 from spkstream.audio import RATE, Converter
 from spkstream.engine.pipeline import Pipeline, Updates
 from spkstream.engine.replay import SECONDS, Replay
-from spkstream.engine.result import Result
+from spkstream.engine.result import LISTENING, NO_CLAIM, Result
 from spkstream.engine.voiceprint import Voiceprint
 from spkstream.errors import CallError
 
@@ -23,8 +23,11 @@ class CallStream:
         claim: str | None,
         sample_rate: int,
         text: str | None = None,
+        audit: Callable[[Result], None] = lambda result: None,
     ) -> None:
-        self._pipeline, self._load = pipeline, load
+        """`audit` hears of each claim's first decision and of any change to it, since a call may never be finished."""
+        self._pipeline, self._load, self._audit = pipeline, load, audit
+        self._audited: dict[str | None, object] = {}
         self._converter, self._replay = Converter(sample_rate), Replay()
         voiceprint = None if claim is None else load(claim, text)
         self._speaker = voiceprint.name if voiceprint else None
@@ -65,7 +68,8 @@ class CallStream:
         slot = self._open_slot()
         self._hear(self._converter.flush())
         self._slot, self._replay = None, Replay()
-        return self._in_call_time(self._pipeline.finish([slot])[-1][1])
+        self._note(final := self._in_call_time(self._pipeline.finish([slot])[-1][1]))
+        return final
 
     def recent_audio(self) -> np.ndarray:
         """The last 30 s, as int16 at 8 kHz."""
@@ -80,6 +84,13 @@ class CallStream:
     def _in_call_time(self, result: Result) -> Result:
         return replace(result, audio_seconds=(self._slot_start + round(result.audio_seconds * RATE)) / RATE)
 
+    def _note(self, result: Result) -> None:
+        outcome = result.decision, result.reason, result.text, {match.name for match in result.matches}
+        waiting = result.reason in (LISTENING, NO_CLAIM) and not result.final and not result.matches
+        if not waiting and outcome != self._audited.get(result.speaker):
+            self._audit(result)
+            self._audited[result.speaker] = outcome
+
     def _open_slot(self) -> int:
         if self._slot is None:
             raise CallError("this call has finished")
@@ -91,6 +102,8 @@ class CallStream:
             piece = samples[first : first + SECONDS * RATE]
             updates += self._pipeline.push(np.array([self._slot]), np.array([0, piece.size]), piece)
         results = [self._in_call_time(result) for _, result in updates]
+        for result in results:
+            self._note(result)
         if results:
             self._latest = self._current = self._by_claim[self._speaker] = results[-1]
         return results

@@ -14,7 +14,7 @@ from spkstream.engine.streams import Heard
 from spkstream.engine.voiceprint import Print, Voiceprint
 from spkstream.engine.watch import Watch
 from spkstream.errors import ModelError
-from spkstream.store import Store
+from spkstream.store import Store, clean_name
 
 _SECOND_SECONDS, _REST_SECONDS = 15.0, 120.0
 
@@ -41,19 +41,18 @@ class Voices:
         return heard if len(heard) == len(recordings) else None
 
     def voiceprint(self, name: str, *, rebuild: bool = True) -> Voiceprint:
-        speaker = self.store.speaker(name)
-        stored = self.store.prints(name, self.model.id)
+        revision, stored = self.store.revised_prints(name := clean_name(name), self.model.id)
         if all(member.name in stored for member in self.members):
             prints = {member.name: Print.from_bytes(member, stored[member.name]) for member in self.members}
         elif rebuild and (speech := self.speech(name)):
             prints = self.printer.prints(speech)
-            self.store.put_prints(name, speaker.revision, self.model.id, {n: p.to_bytes() for n, p in prints.items()})
+            self.store.put_prints(name, revision, self.model.id, {n: p.to_bytes() for n, p in prints.items()})
         else:
             raise ModelError(
-                f"{speaker.name!r} was enrolled with another model or scorer and their speech was not kept: "
+                f"{name!r} was enrolled with another model or scorer and their speech was not kept: "
                 f"delete them and enrol them again for model {self.model.id}"
             )
-        return Voiceprint(speaker.name, speaker.revision, prints)
+        return Voiceprint(name, revision, prints)
 
     def watch(self, watchlists: Sequence[str | None], false_alarm_rate: float) -> Watch:
         """Match against these lists. None is every speaker."""

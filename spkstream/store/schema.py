@@ -19,6 +19,8 @@ VERSION_TABLE = "spkstream_version"
 
 metadata = MetaData()
 
+_ROW_NUMBER = BigInteger().with_variant(Integer, "sqlite")
+
 
 def _speaker_id(*, primary_key: bool = False) -> Column:
     owner = ForeignKey("speakers.id", ondelete="CASCADE")
@@ -31,39 +33,58 @@ def _filler() -> Column:
     return Column("filler", LargeBinary, nullable=False, default=bytes(4061))
 
 
-# One row. Every change updates it, which also puts concurrent writers in order.
+# One row, which every transaction reads first. `transaction.State` explains it.
 state = Table(
     "state",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", Text, primary_key=True),
     Column("generation", BigInteger, nullable=False),
     Column("speakers", BigInteger, nullable=False),
+    Column("deletions", BigInteger, nullable=False),
+    Column("entries", BigInteger, nullable=False),
+    Column("key_id", Text, nullable=False),
+    Column("unscrubbed", Boolean, nullable=False),
+    Column("due", BigInteger),
+    Column("rules", Text, nullable=False),
 )
 
 # A revision is the generation of an enrolment, and a speaker's id is their first revision. Times are Unix seconds.
 speakers = Table(
     "speakers",
     metadata,
-    Column("id", BigInteger, primary_key=True, autoincrement=False),
-    Column("name", Text, nullable=False, unique=True),
+    Column("id", _ROW_NUMBER, primary_key=True, autoincrement=False),
+    Column("reference", Text, nullable=False, unique=True),
     Column("revision", BigInteger, nullable=False),
     Column("speech_seconds", Float, nullable=False),
     Column("recordings", Integer, nullable=False),
     Column("keeps_speech", Boolean, nullable=False),
     Column("created", BigInteger, nullable=False),
     Column("updated", BigInteger, nullable=False),
+    Column("used", BigInteger, nullable=False),
     Index("speakers_by_revision", "revision"),
+    Index("speakers_by_use", "used"),
 )
 
+# No other table holds a name, and this one holds nothing else, since erasure on SQLite writes it afresh.
+names = Table(
+    "names",
+    metadata,
+    Column("speaker_id", _ROW_NUMBER, ForeignKey("speakers.id", ondelete="CASCADE"), primary_key=True),
+    Column("name", Text().with_variant(Text(collation="C"), "postgresql"), nullable=False, unique=True),
+)
+
+# In these three, the columns after the filler are encrypted if the store has a key.
 recordings = Table(
     "recordings",
     metadata,
     _speaker_id(primary_key=True),
     Column("position", Integer, primary_key=True),
     Column("speech_seconds", Float, nullable=False),
+    Column("kept_since", BigInteger),
     _filler(),
-    Column("text", Text, nullable=False),
+    Column("text", LargeBinary, nullable=False),
     Column("samples", LargeBinary),
+    Index("recordings_by_age", "kept_since"),
 )
 
 voiceprints = Table(
@@ -74,6 +95,18 @@ voiceprints = Table(
     Column("scorer", Text, primary_key=True),
     _filler(),
     Column("data", LargeBinary, nullable=False),
+)
+
+consents = Table(
+    "consents",
+    metadata,
+    _speaker_id(primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("time", BigInteger, nullable=False),
+    _filler(),
+    Column("text", LargeBinary, nullable=False),
 )
 
 watchlists = Table(
@@ -87,8 +120,8 @@ members = Table(
     "members",
     metadata,
     Column("watchlist", Text, ForeignKey("watchlists.name"), primary_key=True),
-    Column("name", Text, ForeignKey("speakers.name"), primary_key=True),
-    Index("members_by_name", "name", "watchlist"),
+    _speaker_id(primary_key=True),
+    Index("members_by_speaker", "speaker_id", "watchlist"),
 )
 
 thresholds = Table(
@@ -111,5 +144,30 @@ checks = Table(
     Index("checks_by_speaker", "speaker_id"),
 )
 
-NAME_TABLES = (speakers, members)
-"""The tables that hold speakers' names. Erasure writes them afresh."""
+# An entry knows its speaker only by reference, so deleting them takes their name out of every entry at once.
+audit = Table(
+    "audit",
+    metadata,
+    Column("number", _ROW_NUMBER, primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False, unique=True),
+    Column("time", Float, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("reference", Text),
+    Column("call", Text, nullable=False),
+    Column("decision", Text),
+    Column("failed", Boolean, nullable=False),
+    Column("detail", Text, nullable=False),
+    Index("audit_by_reference", "reference", "time"),
+    Index("audit_by_time", "time"),
+    Index("audit_by_call", "call"),
+)
+
+# Kept for ever. There is no `speaker_id` if the deletion is known only from a backup or a deletion log.
+deletions = Table(
+    "deletions",
+    metadata,
+    Column("number", _ROW_NUMBER, primary_key=True, autoincrement=False),
+    Column("reference", Text, nullable=False, unique=True),
+    Column("speaker_id", BigInteger),
+)

@@ -7,7 +7,7 @@ import pytest
 
 from spkstream.errors import StoreError
 from spkstream.store import Recording, Store
-from spkstream.store.archive import dump_all, read_archive, write_archive
+from spkstream.store.archive import dump_all, export, read_export
 
 SPEECH = np.random.default_rng(0).integers(-32768, 32768, 8000).astype(np.int16)
 
@@ -18,6 +18,7 @@ def store():
         for name, watchlist in (("ana", None), ("bo", "fraud"), ("cy", None)):
             recordings = [Recording(SPEECH, 1.0, "hello")]
             opened.enrol(name, recordings, "m", {"s": name.encode()}, expected_revision=None, watchlist=watchlist)
+        opened.record_consent("ana", "form 12", actor="clerk")
         yield opened
 
 
@@ -25,7 +26,9 @@ def test_list_and_show(cli, store):
     page = json.loads(cli("speakers", "list", "--json", "--limit", 1, "--after", "ana").stdout)
     assert ([(s["name"], s["watchlists"]) for s in page["speakers"]], page["more"]) == ([("bo", ["fraud"])], True)
     assert [line.split()[0] for line in cli("speakers", "list").stdout.splitlines()] == ["name", "ana", "bo", "cy"]
-    assert "1.0 s, kept" in cli("speakers", "show", "ana").stdout
+    shown = cli("speakers", "show", "ana").stdout
+    assert "1.0 s, kept" in shown
+    assert "'form 12'" in shown
 
 
 def test_delete_asks_first(cli, store):
@@ -54,6 +57,7 @@ def test_export_and_import_carry_everything_and_overwrite_nothing(cli, store, tm
         assert (recording.samples.tolist(), recording.text) == (SPEECH.tolist(), "hello")
         assert (other.prints("cy", "m"), other.watchlists(), other.count()) == ({"s": b"cy"}, {"fraud": 1}, 3)
         assert other.speaker("bo").created == store.speaker("bo").created
+        assert other.speaker("ana").consents == store.speaker("ana").consents != ()
 
 
 @pytest.mark.parametrize(
@@ -64,14 +68,15 @@ def test_export_and_import_carry_everything_and_overwrite_nothing(cli, store, tm
         (lambda data: data[:-3], "damaged"),
         (lambda data: data[:-900] + bytes([data[-900] ^ 1]) + data[-899:], "damaged"),
         (lambda data: gzip.compress(gzip.decompress(data)[:-20]), "cut off"),
-        (lambda data: data + gzip.compress(msgpack.packb({"name": "di"})), "recordings"),
-        (lambda data: gzip.compress(msgpack.packb({"format": "spkstream speakers", "version": 9})), "format 9"),
+        (lambda data: gzip.compress(gzip.decompress(data)[:-1] + msgpack.packb({"name": "di"})), "recordings"),
+        (lambda data: data + data, "more after its end"),
+        (lambda data: gzip.compress(msgpack.packb({"format": "spkstream export", "version": 9})), "format 9"),
     ],
 )
 def test_a_damaged_export_imports_nobody(store, tmp_path, damage, cause):
-    write_archive(file := tmp_path / "voices.export", dump_all(store))
+    export(store, file := tmp_path / "voices.export", dump_all(store))
     file.write_bytes(damage(file.read_bytes()))
     with Store(tmp_path / "other.db") as other:
         with pytest.raises(StoreError, match=cause):
-            other.restore(read_archive(file))
+            other.restore(read_export(file))
         assert other.count() == 0

@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from spkstream.cli.options import ChannelOption, CodecOption, JsonOption, ModelOption, StoreOption
+from spkstream.cli.options import (
+    ChannelOption,
+    CodecOption,
+    ConsentOption,
+    JsonOption,
+    LegalBasisOption,
+    ModelOption,
+    StoreOption,
+)
 
 
 def enroll(
@@ -15,6 +23,8 @@ def enroll(
     codec: CodecOption = None,
     text: Annotated[list[str] | None, typer.Option(help="The words said: once, or once for each recording.")] = None,
     watchlist: Annotated[str | None, typer.Option(help="Put the speaker on this watchlist.")] = None,
+    consent: ConsentOption = None,
+    legal_basis: LegalBasisOption = None,
     force: Annotated[
         bool, typer.Option("--force", help="Enrol even what seems to be two voices or another person.")
     ] = False,
@@ -36,6 +46,8 @@ def enroll(
             text=words,
             watchlist=watchlist,
             force=force,
+            consent=consent,
+            legal_basis=legal_basis,
         )
     for warning in done.warnings:
         typer.echo(f"warning: {warning}", err=True)

@@ -3,15 +3,21 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from spkstream.cli.options import JsonOption, StoreOption
-from spkstream.errors import SettingsError, StoreError
-
-if TYPE_CHECKING:
-    from spkstream.store import Store
+from spkstream.cli.options import (
+    ConsentOption,
+    FileKeyOption,
+    ForceOption,
+    JsonOption,
+    LegalBasisOption,
+    StoreOption,
+    YesOption,
+)
+from spkstream.cli.store_commands import check_output, confirm, counted, open_store
+from spkstream.errors import SettingsError
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="An enrolled speaker.")]
 Watchlist = Annotated[str | None, typer.Option("--watchlist", help="Only the speakers on this watchlist.")]
@@ -19,16 +25,17 @@ Watchlist = Annotated[str | None, typer.Option("--watchlist", help="Only the spe
 
 def register(app: typer.Typer) -> None:
     group = typer.Typer(help="List, show, delete, export and import enrolled speakers.", no_args_is_help=True)
-    commands = {"list": list_speakers, "show": show, "delete": delete, "export": export, "import": import_speakers}
+    commands = {
+        "list": list_speakers,
+        "show": show,
+        "consent": record_consent,
+        "delete": delete,
+        "export": export,
+        "import": import_speakers,
+    }
     for name, command in commands.items():
         group.command(name)(command)  # type: ignore[type-var]
     app.add_typer(group, name="speakers")
-
-
-def _open(location: str | None) -> "Store":
-    from spkstream.store import Store
-
-    return Store(location)
 
 
 def list_speakers(
@@ -39,7 +46,7 @@ def list_speakers(
     as_json: JsonOption = False,
 ) -> None:
     """List speakers in order of name."""
-    with _open(store) as voices:
+    with open_store(store) as voices:
         found = voices.speakers(limit + 1 if limit else None, after, watchlist)
     shown = found[: limit or None]
     if as_json:
@@ -58,7 +65,7 @@ def list_speakers(
 
 def show(name: Name, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Show what is held about a speaker."""
-    with _open(store) as voices:
+    with open_store(store) as voices:
         speaker = voices.speaker(name)
     if as_json:
         print(json.dumps(speaker.to_dict()))
@@ -69,70 +76,73 @@ def show(name: Name, store: StoreOption = None, as_json: JsonOption = False) -> 
     print(f"watchlists  {', '.join(speaker.watchlists) or 'none'}")
     print(f"created     {speaker.created:%F %T} UTC")
     print(f"updated     {speaker.updated:%F %T} UTC")
+    print(f"last used   {speaker.used:%F %T} UTC")
+    print(f"reference   {speaker.reference}")
+    for record in speaker.consents:
+        print(f"{record.kind:11} {record.text!r}, recorded {record.time:%F %T} UTC by {record.actor}")
+    if not speaker.consents:
+        print("consent     none recorded")
 
 
-def delete(
-    name: Name,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
-    store: StoreOption = None,
+def record_consent(
+    name: Name, consent: ConsentOption = None, legal_basis: LegalBasisOption = None, store: StoreOption = None
 ) -> None:
+    """Add a record of consent, or of a legal basis, to a speaker who is already enrolled."""
+    if consent is None and legal_basis is None:
+        raise SettingsError("give --consent TEXT or --legal-basis TEXT")
+    with open_store(store) as voices:
+        voices.record_consent(name, consent, legal_basis)
+    print(f"Recorded for {name}.")
+
+
+def delete(name: Name, yes: YesOption = False, store: StoreOption = None) -> None:
     """Erase a speaker's speech and voiceprints for good."""
-    with _open(store) as voices:
+    with open_store(store) as voices:
         if not yes and voices.has(name):
-            try:
-                confirmed = typer.confirm(f"Erase {name!r} for good?", err=True)
-            except typer.Abort:
-                confirmed = False
-            if not confirmed:
-                raise StoreError(f"{name!r} was not deleted; answer y, or add --yes")
-        voices.delete(name)
-    print(f"Erased {name}.")
+            confirm(f"Erase {name!r} for good?", f"{name!r} was not deleted")
+        reference = voices.delete(name)
+    print(f"Erased {name}. The proof is `spkstream audit --reference {reference}`.")
 
 
 def export(
     file: Annotated[Path, typer.Argument(metavar="FILE", dir_okay=False, help="The file to write.")],
     speaker: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this speaker; may repeat.")] = None,
     watchlist: Watchlist = None,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite FILE.")] = False,
+    plain: Annotated[bool, typer.Option("--plain", help="Do not encrypt FILE with the store's key.")] = False,
+    force: ForceOption = False,
     store: StoreOption = None,
 ) -> None:
-    """Write speakers, with their speech, voiceprints and watchlists, to a file that only you can read."""
-    from spkstream.store import clean_name
-    from spkstream.store.archive import dump_all, write_archive
+    """Write speakers, with their speech, voiceprints, consent and watchlists, to a file that only you can read."""
+    from spkstream.store import archive, clean_name
 
     if speaker and watchlist:
         raise SettingsError("give --speaker or --watchlist, not both")
-    if not file.parent.is_dir():
-        raise StoreError(f"cannot write {file}: there is no folder {file.parent}")
-    with _open(store) as voices:
-        if str(file.resolve()) in (f"{voices.path}{suffix}" for suffix in ("", "-wal", "-shm", "-lock")):
-            raise StoreError(f"{file} is the store itself; name another file")
-        if file.exists() and not (force and file.is_file()):
-            raise StoreError(f"{file} exists; " + ("add --force to overwrite it" if file.is_file() else "name a file"))
+    with open_store(store) as voices:
+        check_output(file, voices, force)
         names = dict.fromkeys(map(clean_name, speaker or ()))
-        count = write_archive(file, map(voices.dump, names) if names else dump_all(voices, watchlist))
-    print(f"Exported {_speakers(count)} to {file}.")
+        dumps = map(voices.dump, names) if names else archive.dump_all(voices, watchlist)
+        count = archive.export(voices, file, dumps, plain=plain)
+    print(f"Exported {counted(count, 'speaker')} to {file}.")
 
 
 def import_speakers(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A file written by `speakers export`.")],
     replace: Annotated[bool, typer.Option("--replace", help="Erase and replace those already enrolled.")] = False,
     skip: Annotated[bool, typer.Option("--skip-existing", help="Leave those already enrolled as they are.")] = False,
+    key: FileKeyOption = None,
     store: StoreOption = None,
 ) -> None:
     """Add the speakers of an export: all of them or, on any error, none."""
     from spkstream.store import ConflictError
-    from spkstream.store.archive import read_archive
+    from spkstream.store.archive import read_export
+    from spkstream.store.keys import read_key
 
     if replace and skip:
         raise SettingsError("give --replace or --skip-existing, not both")
-    with _open(store) as voices:
+    with open_store(store) as voices:
+        dumps = read_export(file, read_key(key) if key else voices.keeper.cipher)
         try:
-            count = voices.restore(read_archive(file), "replace" if replace else "skip" if skip else "refuse")
+            count = voices.restore(dumps, "replace" if replace else "skip" if skip else "refuse")
         except ConflictError as error:
             raise ConflictError(f"{error}; add --skip-existing or --replace") from None
-    print(f"Imported {_speakers(count)}.")
-
-
-def _speakers(count: int) -> str:
-    return f"{count} speaker{'' if count == 1 else 's'}"
+    print(f"Imported {counted(count, 'speaker')}.")
