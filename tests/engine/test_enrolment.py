@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 
 from spkstream import Engine
+from spkstream.engine.index import open_index
 from spkstream.engine.model import Model
 from spkstream.engine.model_files import write_description
+from spkstream.engine.printer import Printer
 from spkstream.errors import CallError, EnrolmentError, ModelError
+from spkstream.store.keys import create_key
 from tests.voices import seconds, speech
 
 
@@ -116,3 +119,51 @@ def test_a_live_call_adds_to_a_speaker_only_while_accepted_as_them(engine):
 
     engine.enroll_call("linda", call.recent_audio(), call.result)
     assert engine.store.speaker("linda").recordings == 2
+
+
+def test_an_enrolment_and_every_kind_of_decision_are_audited(engine):
+    start = engine.store.audit(1)[0].number
+    engine.enroll("cori", speech("cori", "enrol"), sample_rate=8000, consent="form 12", actor="clerk")
+    verified = engine.verify("cori", speech("john"), sample_rate=8000, attempt=True)
+    engine.verify("cori", speech("john"), sample_rate=8000, audit=False)
+    engine.identify(speech("john"), sample_rate=8000)
+    engine.stream("linda", call_id="never finished").push(speech("linda"))
+    (call := engine.stream("john")).push(speech("john"))
+    call.finish()
+
+    entries = engine.store.audit(after=start)
+    assert [(entry.decision or entry.action, entry.speaker) for entry in entries] == [
+        *[("enroll", "cori"), ("consent", "cori"), ("reject", "cori")],
+        *[("accept", None), ("match", "john"), ("accept", "linda"), ("accept", "john")],
+    ]
+    assert (entries[0].actor, entries[2].detail["llr"], entries[5].call) == ("clerk", verified.llr, "never finished")
+    assert engine.store.failed_attempts(["cori"], 0) == {"cori": 1}
+
+
+def test_an_encrypted_store_decides_the_same_and_its_index_shows_no_voiceprint(engine, store, model, tmp_path):
+    def indexes():
+        return b"".join(path.read_bytes() for path in engine.store.index_folder.iterdir())
+
+    expected, values = (
+        engine.identify(speech("john"), sample_rate=8000),
+        engine.voiceprint("john").prints["supervector"].values,
+    )
+    assert values[:64].tobytes() in indexes()
+    create_key(key := tmp_path / "key")
+    engine.store.encrypt(key)
+
+    with Engine(store, model, store_key=key) as encrypted:
+        assert encrypted.identify(speech("john"), sample_rate=8000) == expected
+    assert len(indexes()) > 2 * values.size
+    assert values[:64].tobytes() not in indexes()
+    assert b"linda" not in indexes()
+
+
+def test_a_search_in_hand_stops_matching_a_deleted_speaker(engine, model):
+    printer = Printer(model, model.members())
+    query = printer.as_test([printer.ear.recording(speech("john"))]).scored["supervector"]
+    index = open_index(engine.store, model.id, model.searcher, None, engine.voiceprint)
+
+    engine.delete("john")
+
+    assert [name for name, _ in index.search(query, 2)] == ["linda"]
