@@ -36,7 +36,7 @@ _SESSION = """
 class _Connection(psycopg.Connection):
     """Gives up on a server that is frozen, which neither its own timeouts nor TCP's would notice."""
 
-    def wait(self, gen: Generator, *arguments: Any, **options: Any) -> Any:
+    def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         return super().wait(self._in_time(gen), *arguments, **options)
 
     def _in_time(self, steps: Generator) -> Generator[Any, Any, Any]:

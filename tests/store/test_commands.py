@@ -29,6 +29,7 @@ def run(monkeypatch, capsys):
 def test_back_up_delete_and_restore(run, tmp_path):
     assert "2 speakers" in run("backup", file := tmp_path / "backup")
     assert "--force" in run("backup", file, status=2)
+    assert "new and empty" in run("backup", file, "--force", "--store", tmp_path / "mistyped.db", status=2)
     assert "for `spkstream restore`" in run("speakers", "import", file, status=2)
     proof = run("speakers", "delete", "ana", "--yes").split("`")[1].split()[1:]
 

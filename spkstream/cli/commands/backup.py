@@ -5,6 +5,7 @@ import typer
 
 from spkstream.cli.options import ForceOption, StoreOption
 from spkstream.cli.store_commands import check_output, counted, open_store
+from spkstream.errors import StoreError
 
 
 def backup(
@@ -16,6 +17,8 @@ def backup(
     from spkstream.store.backup import back_up
 
     with open_store(store) as voices:
+        if not voices.generation():  # A mistyped or lost store is made afresh, and must not replace a good backup.
+            raise StoreError(f"the store {voices.label} is new and empty, so no backup was written")
         check_output(file, voices, force)
         count = back_up(voices, file)
     print(f"Backed up {counted(count, 'speaker')} to {file}, {'' if voices.keeper.cipher.id else 'not '}encrypted.")

@@ -114,6 +114,7 @@ def encrypt(
             create_key(key)
             print(f"Made the key {key}. Keep a copy apart from the store and its backups: without it, both are lost.")
         count = voices.encrypt(key)
-    print(f"Encrypted {counted(count, 'speaker')}. Now set SPKSTREAM_STORE_KEY, or `store_key`, to {key.resolve()}.")
+    print(f"Encrypted {counted(count, 'speaker')} in {voices.label}.")
+    print(f"Now set SPKSTREAM_STORE_KEY, or `store_key`, to {key.resolve()}.")
     if voices.keeper.database.path is None:
         print("PostgreSQL keeps the old rows until you run VACUUM FULL, and in its write-ahead log and backups.")
