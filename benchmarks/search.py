@@ -63,7 +63,7 @@ def main():
                 number += 1
             raw = product(Packed(np.stack([p.values for p in piece]), np.float32([p.scale for p in piece])), embeddings)
             exact.append(
-                normalise(raw, member.scorer.settings.normalise, moments, np.float32([[p[2:] for p in piece]]))
+                normalise(raw, member.scorer.settings.normalise, moments, np.float32([[p.moments for p in piece]]))
             )
         calibration, seconds = dev.model.calibration([member]), np.array([outcome.seconds for outcome in outcomes])
         llrs, before = calibration.llr({member.name: np.hstack(exact)}, seconds), psutil.Process().memory_info()

@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from spkstream.acoustic.packed import Packed
 from spkstream.audio import RATE, read_audio
 from spkstream.audio.degrade import Degrader, change_speed
 from spkstream.decision.calibration import Calibration, Tail
@@ -29,8 +29,8 @@ from spkstream.engine.staging import fused_part, with_fusion
 from spkstream.engine.streams import Ear, Heard
 from spkstream.engine.voiceprint import Voiceprint
 from spkstream.errors import SpkstreamError
-from spkstream.lab.additions import train_scorer
 from spkstream.lab.spill import Spill
+from spkstream.lab.train_scorer import train_with_cohort
 
 __all__ = ["check_scorer", "check_stage"]
 
@@ -116,11 +116,12 @@ def check_scorer(kind: type[Scorer], settings: Mapping[str, Any] | None = None) 
         _require(set(parsed.streams) <= model.streams.keys(), f"its streams must be among {', '.join(model.streams)}")
         ear = Ear(model.recipe.framing, model.gate, {name: model.streams[name] for name in parsed.streams})
         with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-            trained = train_scorer(kind, parsed, ear, _Corpus(ear, Path(folder), stack))
+            corpus = _Corpus(ear, Path(folder), stack)
+            cohort = (voice[:1] for voice in islice(corpus.voices("cohort"), parsed.cohort))
+            trained = train_with_cohort(kind, parsed, ear, corpus, cohort)
             write_arrays(path := Path(folder, "scorer.npz"), trained)
             arrays = parse_arrays(path.read_bytes())
-        cohort = Packed(arrays.pop("cohort.values"), arrays.pop("cohort.scales"))
-        _check_calls(model, [make_member(_NAME, kind(parsed, ear.streams, arrays), cohort)], {_NAME: 1.0})
+        _check_calls(model, [make_member(_NAME, kind, parsed, ear.streams, arrays)], {_NAME: 1.0})
     except (SpkstreamError, ValueError) as error:
         raise AssertionError(str(error)) from error
 

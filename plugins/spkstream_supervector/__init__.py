@@ -20,10 +20,15 @@ class SupervectorSettings(ScorerSettings):
 
 
 def supervectors(stream: Stream, statistics: np.ndarray) -> np.ndarray:
-    """(n, gaussians, dimension + 1) statistics to unit vectors: weight^0.25 (F - N mean) / deviation / (N + 2)^0.75."""
-    sums = statistics[..., :-1]
-    scales = stream.ubm.weights**0.25 / (statistics[..., -1] + 2) ** 0.75
-    lengths = np.sqrt((np.einsum("nkd,nkd->nk", sums, sums) * scales**2).sum(axis=1, keepdims=True))
+    """(n, gaussians, dimension + 1) statistics to unit vectors: weight^0.25 (F - N mean) / deviation / (N + 2)^0.75.
+
+    A Gaussian whose shift is long beside the others' is scaled down, so that a few sounds cannot rule the score.
+    """
+    sums, scales = statistics[..., :-1], (statistics[..., -1] + 2) ** -0.75
+    squares = np.einsum("nkd,nkd->nk", sums, sums)
+    shifts = squares * scales**2
+    scales = scales * stream.ubm.weights**0.25 / np.sqrt(1 + shifts / (shifts.mean(axis=1, keepdims=True) + 1e-12))
+    lengths = np.sqrt((squares * scales**2).sum(axis=1, keepdims=True))
     return (sums * (scales / (lengths + 1e-12))[..., None]).reshape(len(sums), -1)
 
 

@@ -1,10 +1,18 @@
-"""Score normalisation against a fixed cohort, so that a score does not depend on who else is enrolled."""
+"""Score normalisation against a fixed cohort, so that a score does not depend on who else is enrolled.
+
+A recording's moments are the mean and deviation of its scores on the cohort. Its channel's place may follow them: the
+inner product of two places is how far a stranger's normalised score may be lifted by what their channels share.
+"""
 
 from typing import Literal
 
 import numpy as np
 
 Method = Literal["none", "t-norm", "as-norm"]
+CHANNEL_SIZE = 30
+MOMENTS_SIZE = 2 + CHANNEL_SIZE
+_ORDINARY_LIFT = 1.8
+"""Only a lift above this is taken off. One voice's likeness to itself seldom reaches it."""
 
 
 def cohort_moments(scores: np.ndarray, method: Method, nearest: int) -> np.ndarray:
@@ -17,6 +25,15 @@ def cohort_moments(scores: np.ndarray, method: Method, nearest: int) -> np.ndarr
 
 
 def normalise(raw: np.ndarray, method: Method, test: np.ndarray, enrolled: np.ndarray) -> np.ndarray:
-    """Normalise (tests, n) raw scores by the tests' (tests, 2) moments and the speakers' (tests, n, 2)."""
-    by_test = (raw - test[:, :1]) / test[:, 1:]
-    return (by_test + (raw - enrolled[..., 0]) / enrolled[..., 1]) / 2 if method == "as-norm" else by_test
+    """Normalise (tests, n) raw scores by the tests' (tests, size) moments and the speakers' (tests, n, size)."""
+    scores = (raw - test[:, :1]) / test[:, 1:2]
+    if method == "as-norm":
+        scores = (scores + (raw - enrolled[..., 0]) / enrolled[..., 1]) / 2
+    if test.shape[1] > 2:
+        scores = scores - np.maximum((enrolled[..., 2:] @ test[:, 2:, None])[..., 0] - _ORDINARY_LIFT, 0)
+    return scores
+
+
+def widened(moments: np.ndarray) -> np.ndarray:
+    """One recording's moments as a voiceprint keeps them: with an ordinary channel, if they have none."""
+    return np.pad(moments.astype(np.float32), (0, MOMENTS_SIZE - moments.size))

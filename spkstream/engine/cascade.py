@@ -41,7 +41,7 @@ class SecondStage:
             try:
                 raw, moments = asked.result()
                 assert call.second_print is not None
-                method, enrolled = self._member.scorer.settings.normalise, np.array([[call.second_print[2:]]])
+                method, enrolled = self._member.scorer.settings.normalise, call.second_print.moments[None, None]
                 call.escalate(float(normalise(raw[None], method, moments[None], enrolled)[0, 0]))
             except PluginError as error:
                 call.fail(f"the second stage was lost: {error}", error.reason)

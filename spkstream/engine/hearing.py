@@ -32,7 +32,7 @@ class Scored(NamedTuple):
     scores: np.ndarray
     """(calls, claims), normalised."""
     moments: np.ndarray
-    """(calls, 2): the mean and deviation of each call's cohort scores."""
+    """(calls, size): see `spkstream.decision.normalise`."""
     embeddings: Packed | None
     parts: Mapping[str, np.ndarray] = {}
     """A prompted scorer's further scores, by name: (calls, claims)."""
@@ -46,7 +46,7 @@ class Scored(NamedTuple):
 
 
 def judged(member: Member, features: np.ndarray, text: str, prints: np.ndarray, enrolled: np.ndarray) -> Scored:
-    """A prompted scorer's view of one phrase, given (claims, print_size) voiceprints and their (claims, 2) moments."""
+    """A prompted scorer's view of one phrase, given (claims, print_size) voiceprints and their moments."""
     scorer = cast(PromptedScorer, member.scorer)
     (raw, embedding), method = scorer.judge(features, text, prints), scorer.settings.normalise
     moments = cohort_moments(product(member.cohort, pack_queries(embedding[None])), method, scorer.settings.nearest)
@@ -265,6 +265,8 @@ class Hearing:
                 raw = product(self.roster.packed(name), embeddings, who)
         method = scorer.settings.normalise
         moments = cohort_moments(cohort, method, scorer.settings.nearest)
+        if member.channels and embeddings:
+            moments = np.hstack([moments, member.channels.places(embeddings)])
         return Scored(normalise(raw, method, moments, self.roster.moments[name][who]), moments, embeddings)
 
     def _judge(self, member: Member, slots: np.ndarray) -> Scored:

@@ -28,7 +28,8 @@ class Index:
     def __init__(self, member: Member, files: IndexFiles, entries: np.ndarray, rows: np.ndarray) -> None:
         self._member, self._files, self._rows = member, files, rows
         self._table = entries.view(np.uint64).reshape(-1, SCAN.itemsize // 8)
-        self._scales, self._lengths, self._moments = (entries[field][rows] for field in ("scale", "length", "moments"))
+        self._scales, self._lengths, self._moments = entries["scale"][rows], entries["length"][rows], entries["moments"]
+        self._cohort_moments = self._moments[:, :2][rows][None]
 
     def __len__(self) -> int:
         return self._rows.size
@@ -42,16 +43,15 @@ class Index:
         if len(self) > size and not exhaustive:
             vector = query.unpack()[0]
             rough = cosines(self._table, self._rows, sketch(vector)) * self._lengths * np.linalg.norm(vector)
-            chosen = np.argpartition(normalise(rough[None], method, scored.moments, self._moments[None])[0], -size)[
-                -size:
-            ]
+            rough = normalise(rough[None], method, scored.moments[:, :2], self._cohort_moments)[0]
+            chosen = np.argpartition(rough, -size)[-size:]
         found: list[tuple[str, float]] = []
         for piece in np.array_split(chosen, chosen.size // 1024 + 1):
             rows = self._files.rows(self._rows[piece])
             wide = np.zeros((1, rows.shape[1]), np.int16)  # Zeros pass over each row's name.
             wide[:, : query.values.shape[1]] = query.values
             raw = product(Packed(rows, self._scales[piece]), Packed(wide, query.scales))
-            scores = normalise(raw, method, scored.moments, self._moments[None, piece])[0]
+            scores = normalise(raw, method, scored.moments, self._moments[None, self._rows[piece]])[0]
             named = ((self._files.name(rows[i]), float(scores[i])) for i in np.argsort(-scores))
             found += islice((match for match in named if match[0]), top)
         return sorted(found, key=lambda match: -match[1])[:top]

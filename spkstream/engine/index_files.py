@@ -10,11 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from spkstream.acoustic.sketch import WORDS, sketch
+from spkstream.decision.normalise import MOMENTS_SIZE
 from spkstream.engine.voiceprint import Print
 from spkstream.store.index_pair import IndexPair
 from spkstream.store.records import MAX_NAME_CHARACTERS
 
-_FIELDS = [("sketch", np.uint64, WORDS), ("scale", np.float32), ("length", np.float32), ("moments", np.float32, 2)]
+_FIELDS = [
+    ("sketch", np.uint64, WORDS),
+    ("scale", np.float32),
+    ("length", np.float32),
+    ("moments", np.float32, MOMENTS_SIZE),
+]
 _ENTRY = np.dtype(_FIELDS)
 SCAN = np.dtype([*_FIELDS, ("speaker", np.int64), ("revision", np.int64)])
 _NAME_BYTES = 4 * MAX_NAME_CHARACTERS
@@ -30,7 +36,7 @@ class IndexFiles:
 
     def append(self, name: str, speaker: int, revision: int, found: Print) -> None:
         length = np.linalg.norm(found.values.astype(np.float32)) * found.scale
-        entry = np.array((sketch(found.values), found.scale, length, (found.mean, found.deviation)), _ENTRY)
+        entry = np.array((sketch(found.values), found.scale, length, found.moments), _ENTRY)
         row = found.values.tobytes() + name.encode().ljust(_NAME_BYTES, b"\0")
         self.pair.append(speaker, revision, entry.tobytes(), row)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from spkstream.acoustic.packed import Packed, pack, packed_width
 from spkstream.decision.calibration import Calibration, Cascade
+from spkstream.engine.channels import ChannelMap
 from spkstream.engine.contracts import Arrays, PromptedScorer, Scorer, ScorerSettings, SimpleScorer
 from spkstream.engine.faults import blame
 from spkstream.engine.model_files import parse_arrays, read_checked, read_description
@@ -31,6 +32,7 @@ class Member:
     name: str
     scorer: Scorer
     cohort: Packed
+    channels: ChannelMap | None = None
 
     @property
     def searches(self) -> bool:
@@ -56,9 +58,15 @@ class Member:
         return self.cohort.unpack()[:, : self.scorer.print_size]
 
 
-def make_member(name: str, scorer: Scorer, cohort: Packed) -> Member:
-    """A cohort that the scorer's training made comes before the one given."""
-    return Member(name, scorer, pack(scorer.arrays["cohort"]) if "cohort" in scorer.arrays else cohort)
+def make_member(
+    name: str, kind: type[Scorer], settings: ScorerSettings, streams: Mapping[str, Stream], arrays: Arrays
+) -> Member:
+    """From the arrays that training gave. A cohort that the scorer made itself comes before the usual one."""
+    cohort = Packed(arrays.pop("cohort.values"), arrays.pop("cohort.scales"))
+    channels, scorer = ChannelMap.taken_from(arrays, cohort.values.shape[-1]), kind(settings, streams, arrays)
+    if cohort.values.shape != (len(cohort.scales), packed_width(scorer.print_size)) or cohort.values.dtype != np.int8:
+        raise ValueError("the cohort has the wrong shape")
+    return Member(name, scorer, pack(arrays["cohort"]) if "cohort" in arrays else cohort, channels)
 
 
 def make_stage(name: str, settings: Mapping[str, object], streams: Mapping[str, Stream]) -> Stage:
@@ -119,15 +127,7 @@ class Model:
         if name not in self.recipe.scorers:
             raise ModelError(f"the model has no scorer named {name!r}; it has {', '.join(self.recipe.scorers)}")
         with self._arrays(f"scorer-{name}.npz") as arrays:
-            kind, settings, streams = make_scorer(name, self.recipe.scorers[name], self.streams)
-            cohort = Packed(arrays.pop("cohort.values"), arrays.pop("cohort.scales"))
-            scorer = kind(settings, streams, arrays)
-            if (
-                cohort.values.shape != (len(cohort.scales), packed_width(scorer.print_size))
-                or cohort.values.dtype != np.int8
-            ):
-                raise ValueError("the cohort has the wrong shape")
-        return make_member(name, scorer, cohort)
+            return make_member(name, *make_scorer(name, self.recipe.scorers[name], self.streams), arrays)
 
     def members(self, names: Iterable[str] | None = None) -> list[Member]:
         """These scorers, or the default ones."""

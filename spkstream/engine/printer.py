@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import cast
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from spkstream.acoustic.packed import pack, product
 from spkstream.audio import RATE
 from spkstream.audio.degrade import Degrader
-from spkstream.decision.normalise import cohort_moments, normalise
+from spkstream.decision.normalise import cohort_moments, normalise, widened
 from spkstream.engine.aside import PATIENCE_SECONDS, answer
 from spkstream.engine.contracts import SimpleScorer, Voice
 from spkstream.engine.faults import blame, checked, within
@@ -57,7 +57,7 @@ def _simple_print(member: Member, voice: Voice) -> Print:
     else:
         settings = scorer.settings
         [moments] = cohort_moments(checked(scores, (len(cohort),))[None], settings.normalise, settings.nearest)
-    return Print(vector, 1.0, *moments.tolist())
+    return Print(vector, 1.0, widened(moments))
 
 
 class Printer:
@@ -73,15 +73,20 @@ class Printer:
         return self._scorer.heard(recordings, np.zeros(0, np.int64))
 
     def compare(self, searcher: Member, known: Sequence[Heard], new: Heard) -> float:
-        """The normalised score of `new` on a voiceprint of the `known` speech as it is, with no degraded copies."""
+        """The normalised score of `new` on a voiceprint of the `known` speech as it is, with no degraded copies.
+
+        No lift is taken off for a shared channel: it would make one voice on a noisy line look like two.
+        """
         enrolled, tested = (self.as_test(speech).scored[searcher.name] for speech in (known, [new]))
         assert tested.embeddings is not None
         raw = product(pack(searcher.scorer.enrol(Voice(known, lambda: known))[None]), tested.embeddings)
-        return float(normalise(raw, searcher.scorer.settings.normalise, tested.moments, enrolled.moments[None])[0, 0])
+        method = searcher.scorer.settings.normalise
+        return float(normalise(raw, method, tested.moments[:, :2], enrolled.moments[None])[0, 0])
 
     def prints(self, recordings: Sequence[Heard]) -> dict[str, Print]:
         """For S-norm, the scores on the cohort of the speech that made a voiceprint stand in for the cohort's on it."""
         shared, prints = voice_of(self.ear, recordings), {}
+        tested = cache(lambda *speech: self.as_test(speech).scored)
         for member in self.members:
             if member.simple:
                 prints[member.name] = within(self._seconds, member.label, partial(_simple_print, member, shared))
@@ -93,8 +98,10 @@ class Printer:
                 raise
             except Exception as error:
                 raise blame(member.label, error) from error
-            mean, deviation = self.as_test(used).scored[member.name].moments[0].tolist()
-            if vector.shape != (member.scorer.print_size,) or not np.isfinite([vector.sum(), mean, deviation]).all():
+            moments = widened(tested(*used)[member.name].moments[0])
+            if member.channels:
+                moments[2:] = tested(*recordings)[member.name].moments[0, 2:]
+            if vector.shape != (member.scorer.print_size,) or not np.isfinite(vector.sum() + moments.sum()):
                 raise EnrolmentError(f"the scorer {member.name} failed to make a voiceprint")
-            prints[member.name] = Print.of(member, vector)._replace(mean=mean, deviation=deviation)
+            prints[member.name] = Print.of(member, vector)._replace(moments=moments)
         return prints

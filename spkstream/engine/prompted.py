@@ -160,7 +160,7 @@ class Prompter:
         if rows is None:
             return
         member, calibration, accept, _ = self.prompting
-        moments = np.array([[voiceprint.mean, voiceprint.deviation]])
+        moments = voiceprint.moments[None]
         scores = scores_of({member.name: judged(member, rows, call.text, voiceprint.values[None], moments)})
         llr = float(calibration.llr(scores, np.array([len(rows) / FRAMES_PER_SECOND]))[0, 0])
         if not np.isfinite(llr):

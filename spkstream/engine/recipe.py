@@ -45,6 +45,8 @@ class CorpusRecipe(Settings):
     codecs: tuple[Codec, ...] = ("ulaw", "alaw", "gsm", "mp3", "opus")
     frames: int = Field(1_000_000, ge=1000)
     """The most frames to train a UBM on."""
+    shared_channels: int = Field(600, ge=0, le=5000)
+    """How many simulated channels teach a scorer what strangers gain by sharing one."""
     gate_scenes: int = Field(3000, ge=100)
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from spkstream.decision.normalise import normalise
 from spkstream.engine.model import Member
 from spkstream.engine.voiceprint import DECOYS, Print, Voiceprint
 from spkstream.engine.voices import Voices
@@ -52,7 +53,7 @@ def _likeness(a: Print, b: Print) -> float:
     """The cosine of two voiceprints, normalised by both."""
     x, y = a.values.astype(np.float32), b.values.astype(np.float32)
     raw = float(x @ y / np.sqrt((x @ x) * (y @ y) + 1))
-    return ((raw - a.mean) / a.deviation + (raw - b.mean) / b.deviation) / 2
+    return float(normalise(np.array([[raw]]), "as-norm", a.moments[None], b.moments[None, None])[0, 0])
 
 
 class SelfCheck:

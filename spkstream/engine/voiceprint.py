@@ -8,19 +8,21 @@ import numpy as np
 
 from spkstream.acoustic.packed import Packed, pack, packed_width
 from spkstream.compiled import grown
+from spkstream.decision.normalise import MOMENTS_SIZE, widened
 from spkstream.engine.model import Member
 from spkstream.errors import StoreError
 
 DECOYS = 8
+_PLAIN = widened(np.array([0, 1]))
+_HEAD = 1 + MOMENTS_SIZE
 
 
 class Print(NamedTuple):
-    """One scorer's voiceprint: `values * scale`, with the mean and deviation of its scores on the cohort."""
+    """One scorer's voiceprint: `values * scale`, with the moments of `spkstream.decision.normalise`."""
 
     values: np.ndarray
     scale: float
-    mean: float = 0.0
-    deviation: float = 1.0
+    moments: np.ndarray = _PLAIN
 
     @classmethod
     def of(cls, member: Member, vector: np.ndarray) -> "Print":
@@ -30,14 +32,16 @@ class Print(NamedTuple):
         return cls(values[0], float(scales[0]))
 
     def to_bytes(self) -> bytes:
-        return np.array(self[1:], "<f4").tobytes() + self.values.astype(self.values.dtype.newbyteorder("<")).tobytes()
+        head = np.array([self.scale, *self.moments], "<f4")
+        return head.tobytes() + self.values.astype(self.values.dtype.newbyteorder("<")).tobytes()
 
     @classmethod
     def from_bytes(cls, member: Member, data: bytes) -> "Print":
         dtype, width = _layout(member)
-        if len(data) == 12 + width * dtype.itemsize:
-            found = cls(np.frombuffer(data, dtype, offset=12), *np.frombuffer(data, "<f4", 3).tolist())
-            if np.isfinite(found[1:]).all() and found.deviation > 0:
+        if len(data) == 4 * _HEAD + width * dtype.itemsize:
+            head = np.frombuffer(data, "<f4", _HEAD)
+            found = cls(np.frombuffer(data, dtype, offset=4 * _HEAD), float(head[0]), head[1:])
+            if np.isfinite(head).all() and found.moments[1] > 0:
                 return found
         raise StoreError(f"a stored {member.name} voiceprint is damaged")
 
@@ -67,7 +71,7 @@ class Roster:
         self._size = max(self.cohorts.values(), default=0) + 1
         self.values = {m.name: np.zeros((self._size, _layout(m)[1]), _layout(m)[0]) for m in members}
         self.scales = {m.name: np.zeros(self._size, np.float32) for m in members}
-        self.moments = {m.name: np.ones((self._size, 2), np.float32) for m in members}
+        self.moments = {m.name: np.tile(_PLAIN, (self._size, 1)) for m in members}
         for member in members:
             if count := self.cohorts[member.name]:
                 self.values[member.name][:count] = member.cohort.unpack()[:, : member.scorer.print_size]
@@ -83,7 +87,7 @@ class Roster:
             for table in self.values, self.scales, self.moments:
                 table.update({name: grown(rows, self._size) for name, rows in table.items()})
             for moments in self.moments.values():
-                moments[size:] = 1
+                moments[size:] = _PLAIN
             self._free[:0] = range(self._size - 1, size - 1, -1)
 
     def add(self, voiceprint: Voiceprint) -> int:
@@ -93,7 +97,7 @@ class Roster:
         for name, values in self.values.items():
             found = voiceprint.prints[name]
             values[row], self.scales[name][row] = found.values, found.scale
-            self.moments[name][row] = found.mean, found.deviation
+            self.moments[name][row] = found.moments
         return row
 
     def remove(self, row: int) -> None:

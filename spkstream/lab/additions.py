@@ -2,25 +2,21 @@
 
 import shutil
 import tomllib
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import Field
 
-from spkstream.acoustic.packed import pack
-from spkstream.engine.contracts import Arrays, Corpus, PromptedScorer, SimpleScorer
-from spkstream.engine.faults import blame, checked
+from spkstream.engine.contracts import PromptedScorer, SimpleScorer
+from spkstream.engine.faults import blame
 from spkstream.engine.model import Model, make_scorer, make_stage
 from spkstream.engine.model_files import checksum, require_model_folder, write_arrays, write_description
 from spkstream.engine.plugins import registry
-from spkstream.engine.printer import voice_of
 from spkstream.engine.recipe import CorpusRecipe, Name, Recipe
 from spkstream.engine.stages import FusionStage, LatticeStage
 from spkstream.engine.staging import of_kind
-from spkstream.engine.streams import Ear, Heard
+from spkstream.engine.streams import Ear
 from spkstream.errors import SettingsError, SpkstreamError, TrainingError
 from spkstream.extras import require
 from spkstream.lab.calibrate import calibrate, channels, hold_out, require_sessions
@@ -29,11 +25,10 @@ from spkstream.lab.cascade import fit_default, rehearse_default
 from spkstream.lab.excerpts import Excerpts
 from spkstream.lab.fitting import fit_calibration
 from spkstream.lab.pool import Pool
-from spkstream.lab.progress import progress
 from spkstream.lab.rehearsal import Rehearsed
 from spkstream.lab.speakers import Speaker, rng_for
-from spkstream.lab.spill import Spill
 from spkstream.lab.train import WORK, publish
+from spkstream.lab.train_scorer import train_scorer
 from spkstream.lab.utterance import Utterance
 from spkstream.settings import Settings
 
@@ -90,31 +85,6 @@ def recipe_with(base: Model, additions: Additions) -> Recipe:
     return old.model_copy(update={"scorers": scorers, "stages": pinned, "default": default, "second": second})
 
 
-class _Corpus:
-    def __init__(self, excerpts: Excerpts, ear: Ear, rng: np.random.Generator, stack: ExitStack) -> None:
-        self._excerpts, self._ear, self.rng, self._stack = excerpts, ear, rng, stack
-
-    def voices(self, task: str) -> Iterator[list[Heard]]:
-        for voice in progress(self._excerpts.voices(), task, self._excerpts.voice_count):
-            if spoken := [heard for heard in map(self._ear.recording, voice) if heard.seconds]:
-                yield spoken
-
-    def spill(self) -> Spill:
-        return self._stack.enter_context(closing(Spill(self._excerpts.folder)))
-
-
-def train_scorer(kind: Any, settings: Any, ear: Ear, corpus: Corpus) -> Arrays:
-    """A scorer's arrays, with its cohort."""
-    arrays = kind.train(settings, ear.streams, corpus)
-    scorer = kind(settings, ear.streams, arrays)
-    cohort = [np.zeros((0, scorer.print_size), np.float32)]
-    for _, voice in zip(range(settings.cohort), corpus.voices("cohort"), strict=False):
-        clean = voice_of(ear, voice[: max(len(voice) // 4, 1)])
-        cohort.append(checked(scorer.enrol(clean), (scorer.print_size,))[None])
-    values, scales = pack(np.concatenate(cohort))
-    return arrays | {"cohort.values": values, "cohort.scales": scales}
-
-
 def train_additions(
     base: Model,
     additions: Additions,
@@ -143,13 +113,12 @@ def train_additions(
     for name in additions.scorers:
         kind, settings, streams = make_scorer(name, recipe.scorers[name], base.streams)
         ear = Ear(recipe.framing, base.gate, streams, stages)
-        with ExitStack() as stack:
-            try:
-                arrays = train_scorer(kind, settings, ear, _Corpus(excerpts, ear, rng_for(seed, name), stack))
-            except SpkstreamError:
-                raise
-            except Exception as error:
-                raise blame(f"the scorer {name}", error) from error
+        try:
+            arrays = train_scorer(name, kind, settings, ear, excerpts)
+        except SpkstreamError:
+            raise
+        except Exception as error:
+            raise blame(f"the scorer {name}", error) from error
         write_arrays(path := folder / f"scorer-{name}.npz", arrays)
         files[path.name] = checksum(path)
     stale = {*additions.scorers}

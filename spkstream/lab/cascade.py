@@ -14,7 +14,7 @@ from spkstream.engine.staging import fuse, fused_part, of_kind, with_fusion
 from spkstream.errors import TrainingError
 from spkstream.lab.fitting import EARLY_REJECTS, FALSE_CHANGES, SECONDS, false_changes, fit_calibration, fit_tail
 from spkstream.lab.pool import Pool
-from spkstream.lab.rehearsal import Rehearsed, rehearse
+from spkstream.lab.rehearsal import GROUPS, Rehearsed, rehearse_channels
 from spkstream.lab.speakers import Speaker
 from spkstream.lab.utterance import Utterance
 
@@ -41,7 +41,7 @@ def rehearse_default(
     if model.recipe.second:
         scorers.append(model.recipe.second)
         speakers = [replace(s, sessions=tuple(tuple(_start_of(found)) for found in s.sessions[:4])) for s in speakers]
-    return rehearse(model.folder, scorers, speakers, degrade, seed, pool)
+    return rehearse_channels(model.folder, scorers, speakers, degrade, seed, pool)
 
 
 def _columns(scores: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -82,7 +82,7 @@ def fit_cascade(calls: Rehearsed, first: Calibration, scorers: Sequence[str], sp
     early, late = (llrs_of(found, calls.points)[:, 1:] for found in (first, fused))
     asked, impostor = int(np.searchsorted(SECONDS[1:], span)), ~calls.is_target
     pairs = calls.impostor_pairs
-    groups = calls.degraded[:, None] + 2 * np.arange(early.shape[1])
+    groups = calls.degraded[:, None] + GROUPS * np.arange(early.shape[1])
 
     def peaks_at(rate: float) -> np.ndarray:
         return peaks_of(early, late, first.impostors.threshold(share * rate), asked)

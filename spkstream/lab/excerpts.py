@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from spkstream.lab.pool import Pool, in_pieces
 from spkstream.lab.speakers import Speaker, degrader, read_seconds, rng_for
 from spkstream.lab.utterance import Utterance
 
+T = TypeVar("T")
 _MOST_SESSIONS = 4
 _EXCERPT = 6 * RATE
 _SAMPLED_SPEAKERS = 300
@@ -93,6 +95,10 @@ class Excerpts:
     def on_a_line(self, samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Real enrolments and calls all share the telephone band, so that sharing it must not look like a match."""
         return line(samples, rng) if self.recipe.degraded and "handset" in self.recipe.damage else samples
+
+    def undegraded(self, voice: Sequence[T]) -> Sequence[T]:
+        """Those of a voice's excerpts that are not degraded copies."""
+        return voice[: max(round(len(voice) * (1 - self.recipe.degraded)), 1)]
 
     @property
     def voice_count(self) -> int:

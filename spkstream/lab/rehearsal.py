@@ -23,6 +23,8 @@ from spkstream.lab.speakers import Speaker, read_seconds, rng_for
 
 LENGTHS = (round(LEAST_SPEECH * FRAMES_PER_SECOND), *POINT_FRAMES)
 """The frames of speech at which calls are scored: the least that can decide, then the decision points."""
+GROUPS = 3
+"""The kinds of channel in `Rehearsed.degraded`."""
 MOST_SPEAKERS = 500
 _MOST_SESSIONS = 4
 _EFFORT = {True: (100, 4), False: (10, 2)}

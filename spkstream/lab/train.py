@@ -2,14 +2,11 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from spkstream.acoustic.hmm.languages import read_lexicon
-from spkstream.acoustic.packed import pack
 from spkstream.engine.contracts import Arrays
 from spkstream.engine.model import Model, make_scorer
 from spkstream.engine.model_files import (
@@ -21,9 +18,8 @@ from spkstream.engine.model_files import (
     write_arrays,
     write_description,
 )
-from spkstream.engine.printer import voice_of
 from spkstream.engine.recipe import Recipe
-from spkstream.engine.streams import Ear, Heard, Stream
+from spkstream.engine.streams import Ear, Stream
 from spkstream.errors import TrainingError
 from spkstream.extras import require
 from spkstream.frontend.vad import Gate
@@ -33,50 +29,17 @@ from spkstream.lab.pool import Pool
 from spkstream.lab.progress import progress
 from spkstream.lab.recordings import Recordings
 from spkstream.lab.speakers import Speaker, rng_for
-from spkstream.lab.spill import Spill
 from spkstream.lab.train_hmm import pooled_by_gender, with_hmm
+from spkstream.lab.train_scorer import train_scorer
 from spkstream.lab.ubm import train_stream
 from spkstream.lab.utterance import Utterance
 
 WORK = ".training"
-_COHORT_SECONDS = 30
-
-
-class _Corpus:
-    """The excerpts as one scorer's `train` sees them."""
-
-    def __init__(self, excerpts: Excerpts, ear: Ear, rng: np.random.Generator) -> None:
-        self._excerpts, self.ear, self.rng = excerpts, ear, rng
-        self.spills: list[Spill] = []
-
-    def voices(self, task: str, most: int | None = None) -> Iterator[list[Heard]]:
-        count = min(self._excerpts.voice_count, most or self._excerpts.voice_count)
-        for voice in progress(self._excerpts.voices(count), task, count):
-            if spoken := [heard for heard in map(self.ear.recording, voice) if heard.seconds]:
-                yield spoken
-
-    def spill(self) -> Spill:
-        self.spills.append(Spill(self._excerpts.folder))
-        return self.spills[-1]
 
 
 def _train_scorer(name: str, recipe: Recipe, gate: Gate, streams: Mapping[str, Stream], excerpts: Excerpts) -> Arrays:
     kind, settings, streams = make_scorer(name, recipe.scorers[name], streams)
-    corpus = _Corpus(excerpts, Ear(recipe.framing, gate, streams), rng_for(excerpts.seed, name))
-    try:
-        arrays = kind.train(settings, streams, corpus)
-    finally:
-        for spill in corpus.spills:
-            spill.close()
-    scorer = kind(settings, streams, arrays)
-    cohort = [np.zeros((0, scorer.print_size), np.float32)]
-    for voice in corpus.voices(f"cohort of {name}", settings.cohort) if settings.cohort else ():
-        enough = int(np.searchsorted(np.cumsum([heard.seconds for heard in voice]), _COHORT_SECONDS)) + 1
-        clean = max(round(len(voice) * (1 - recipe.corpus.degraded)), 1)
-        phoned = [excerpts.on_a_line(heard.samples, corpus.rng) for heard in voice[: min(enough, clean)]]
-        cohort.append(scorer.enrol(voice_of(corpus.ear, [*map(corpus.ear.recording, phoned)]))[None])
-    values, scales = pack(np.concatenate(cohort))
-    return arrays | {"cohort.values": values, "cohort.scales": scales}
+    return train_scorer(name, kind, settings, Ear(recipe.framing, gate, streams), excerpts)
 
 
 def _fingerprint(*parts: object) -> str:
