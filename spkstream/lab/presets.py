@@ -13,19 +13,19 @@ _BAND = {"low_hz": 20, "high_hz": 4000}
 # Two streams that err differently: few cepstra less their running mean, and many as they are.
 _STEADY = {"floor": 0.003, "pitch": True}
 _DETAILED = _STEADY | {"filters": 32, "first_cepstrum": 1, "last_cepstrum": 19, "deltas": 1, "remove_mean": False}
-# What lies outside the telephone band tells the line, not the speaker.
+# With the mean left in, what lies outside the telephone band tells the line, not the speaker.
 _TELEPHONE = {"low_hz": 260, "high_hz": 3450}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {
         "streams": {
-            "a": {"features": _STEADY | _TELEPHONE | {"filters": 20}, "posterior_scale": 0.5},
+            "a": {"features": _STEADY, "posterior_scale": 0.5},
             "b": {"features": _DETAILED | _TELEPHONE | {"filters": 28}, "posterior_scale": 0.5},
             "small-a": {"features": _STEADY, "gaussians": 128, "posterior_scale": 1},
             "small-b": {"features": _DETAILED, "gaussians": 128, "posterior_scale": 1},
         },
         "scorers": {
-            "supervector": {"streams": ["a", "b"], "cohort": 440, "nearest": 80, "copies": 0.8},
+            "supervector": {"streams": ["a", "b"], "cohort": 440, "nearest": 80, "copies": 0.5},
             "gmm-ubm": {"streams": ["small-a", "small-b"], "relevance": 32, "nuisance": 120, "cohort": 320},
             "gmm": {"streams": ["small-b"], "normalise": "none", "cohort": 0},
         },

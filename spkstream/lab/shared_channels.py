@@ -51,8 +51,8 @@ def _strangers_scores(scorer: Scorer, cohort: Packed, speech: Sequence[Heard], e
 def fit_places(ordinary: np.ndarray, groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Return a (size, CHANNEL_SIZE) map, under which the inner product of two places is the lift of their score.
 
-    `ordinary` is (n, size) from clean speech and plain lines, about its mean. `groups` is (channels, voices, size) about
-    the same point, and `scores` is (channels, voices, voices).
+    `ordinary` is (n, size) from clean speech and plain lines, about its mean. `groups` is (channels, voices, size)
+    about the same point, and `scores` is (channels, voices, voices).
     """
     from scipy import linalg, optimize
 
