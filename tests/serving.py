@@ -96,12 +96,16 @@ class Served:
         assert call["llr"] == pytest.approx(expected.llr, abs=1e-3)
 
 
+def start(*arguments):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SPKSTREAM_")}
+    command = [sys.executable, "-m", "spkstream", *map(str, arguments)]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment)
+
+
 @contextmanager
 def serving(config, engine=None):
     options = ["--config", config, "--workers", "1", "--bus", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-    command = [sys.executable, "-m", "spkstream", "serve", *options]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("SPKSTREAM_")}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
+    with start("serve", *options) as process:
         try:
             served = Served(process, engine)
             yield served
@@ -140,6 +144,8 @@ def served(tmp_path_factory):
             tick_ms = 10
             idle_seconds = 4
             drain_seconds = 0
+            spare_workers = 0
+            failed_attempts = 0
             upload_megabytes = 2
             tls = {{certificate = "cert.pem", key = "key.pem"}}
             rtp = {{listen = "127.0.0.1:0", codecs = ["asterisk"], idle_seconds = 1.5}}

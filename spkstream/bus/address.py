@@ -44,7 +44,7 @@ def private_worker_bus() -> str:
     return f"ipc://{folder}/workers"
 
 
-def check_exposure(address: str, allow: Sequence[Network], *, credentials: bool = False) -> None:
+def check_exposure(address: str, allow: Sequence[Network], *, credentials: bool = False, hint: str = "") -> None:
     """Refuse to listen beyond this machine unless the operator has said who may connect."""
     host, _ = split_address(address)
     try:
@@ -53,7 +53,8 @@ def check_exposure(address: str, allow: Sequence[Network], *, credentials: bool 
         raise SettingsError(f"cannot listen on {address}: give an IP address, such as 127.0.0.1") from None
     if not (loopback or allow or credentials):
         raise SettingsError(
-            f"{address} is open to other machines: name those that may connect, with --allow or the `allow` setting"
+            f"{address} is open to other machines: {hint}name those that may connect, "
+            "with --allow or the `allow` setting"
         )
 
 

@@ -1,15 +1,20 @@
-"""The messages between a gateway and its workers: one `Block` out on each tick, and one `Report` back."""
+"""The messages on a gateway's worker bus. A worker says `Hello`, and then answers each `Block` with a `Report`."""
 
+import math
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgpack
 import numpy as np
 
-from spkstream.audio import g711
-from spkstream.bus.protocol import ENCODINGS, VERSION
+from spkstream.audio import RATE, g711
+from spkstream.bus.protocol import ENCODINGS
 from spkstream.compiled import kernel, offsets_of
 from spkstream.errors import BusError
+
+VERSION = 2
+PROBE = b""
+"""Needs no answer. Sending it shows whether the connection still stands."""
 
 Claimed = str | int
 """An enrolled speaker's name, or the number of a rehearsal voice."""
@@ -35,16 +40,21 @@ def _decode(
             at += samples.size
 
 
-class _Message:
+class Message:
     def pack(self) -> bytes:
-        return msgpack.packb([VERSION, vars(self)], default=_plain)
+        return msgpack.packb([VERSION, type(self).__name__, vars(self)], default=_plain)
 
     @classmethod
     def unpack(cls, frame: bytes) -> Self:
-        version, fields = msgpack.unpackb(frame)
-        if version != VERSION:
-            raise BusError(f"a gateway and its worker speak protocol versions {version} and {VERSION}; restart both")
-        return cls(**fields)
+        """Decode a message of this class, or of any below it."""
+        try:
+            version, *content = msgpack.unpackb(frame)
+            if version != VERSION:
+                raise BusError(f"the two ends speak versions {version!r:.20} and {VERSION} of the worker protocol")
+            name, fields = content
+            return next(kind for kind in (cls, *cls.__subclasses__()) if kind.__name__ == name)(**fields)
+        except (ValueError, TypeError, StopIteration):
+            raise BusError("this is not a message of the worker protocol; clients connect to `bus`") from None
 
 
 def _plain(value: np.generic) -> Any:
@@ -52,12 +62,66 @@ def _plain(value: np.generic) -> Any:
 
 
 @dataclass
-class Block(_Message):
+class Hello(Message):
+    """A worker's first word on each connection: it is ready, unless there is a `failure`."""
+
+    host: str
+    pid: int
+    terms: dict[str, Any]
+    store: str = ""
+    failure: str | None = None
+
+
+@dataclass
+class Refusal(Message):
+    """The gateway has no use for the worker on these terms. It may yet send blocks, after a reload."""
+
+    cause: str
+
+
+@dataclass
+class Dismissal(Message):
+    """The gateway has given the worker's calls to others. The worker should drop them, and connect anew."""
+
+
+@dataclass
+class Question(Message):
+    """From one gateway to another."""
+
+    number: int
+    action: str
+    arguments: dict[str, Any]
+
+
+@dataclass
+class Answer(Message):
+    number: int
+    value: Any
+    error: str | None = None
+    """The name of an error, whose message is then the value."""
+
+
+class Restore(NamedTuple):
+    """A call that another worker had, as far as that worker's reports go."""
+
+    key: int
+    slot: int
+    claim: tuple[Claimed, str | None] | None
+    last: dict[str, Any]
+    standings: list[dict[str, Any]]
+    enrolments: list[tuple[str, int]]
+    bookmark: Any
+    whole: bool
+
+
+@dataclass
+class Block(Message):
     """Work for one worker, to be done in the order of the fields. A call's key is never used again; its slot is."""
 
     close: list[int] = field(default_factory=list)
     open: list[tuple[int, int]] = field(default_factory=list)
     """Key and slot."""
+    restore: list[Restore] = field(default_factory=list)
     forget: list[str] = field(default_factory=list)
     """Deleted speakers, to be taken out of the calls' matches."""
     slots: bytes = b""
@@ -67,6 +131,10 @@ class Block(_Message):
     claim: list[tuple[int, Claimed, str | None]] = field(default_factory=list)
     """Key, speaker and text."""
     finish: list[int] = field(default_factory=list)
+    live: bool = True
+    """False if it only catches up restored calls, and so says nothing of the worker's lasting load."""
+    leave: bool = False
+    """From the worker's own supervisor: take no more calls from any gateway."""
 
     def add_audio(self, slots: np.ndarray, encodings: np.ndarray, sizes: np.ndarray, payload: bytes) -> None:
         """Append packets: each one's slot, index into `ENCODINGS` and size in bytes, and then all their bytes."""
@@ -74,6 +142,12 @@ class Block(_Message):
         self.encodings += encodings.astype(np.uint8).tobytes()
         self.sizes += sizes.astype("<u4").tobytes()
         self.payload += payload
+
+    @property
+    def seconds(self) -> float:
+        """Of audio."""
+        linear = np.frombuffer(self.sizes, "<u4")[np.frombuffer(self.encodings, np.uint8) == _LINEAR]
+        return (len(self.payload) - int(linear.sum()) / 2) / RATE
 
     def audio(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the slots, sample offsets and int16 samples."""
@@ -88,8 +162,8 @@ class Block(_Message):
 
 
 @dataclass
-class Report(_Message):
-    """A worker's answer to a block. Its first report, sent unasked, says that it is ready or why it cannot be."""
+class Report(Message):
+    """A worker's answer to a block."""
 
     results: list[tuple[int, dict[str, Any]]] = field(default_factory=list)
     claimed: list[tuple[int, bool]] = field(default_factory=list)
@@ -100,8 +174,19 @@ class Report(_Message):
     """Key, error code and message of a claim that failed."""
     dropped: list[tuple[int, str]] = field(default_factory=list)
     """Key of a call that the worker has given up, and the reason."""
-    model: str = ""
-    failure: str | None = None
+    bookmarks: list[tuple[int, Any]] = field(default_factory=list)
+    enrolments: list[tuple[int, str, int]] = field(default_factory=list)
+    """Key, and the name and revision of a speaker whose deletion would end the call."""
+    restored: list[int] = field(default_factory=list)
+    """Keys of restored calls that are ready for their audio."""
+    limit: float = math.inf
+    """How many of this gateway's calls the worker can hold, at its present load."""
+    load: float = 0.0
+    calls: int = 0
+    """Of all its gateways."""
+    leaving: bool = False
+    gateways: dict[str, str | None] = field(default_factory=dict)
+    """For the worker's own supervisor: each gateway's endpoint, and why the worker does not serve it, or None."""
     cpu_seconds: float = 0.0
     waited_seconds: float = 0.0
     """In all, how much longer its blocks took than their CPU time: the core, or the GIL, was someone else's."""

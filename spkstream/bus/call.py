@@ -1,5 +1,6 @@
 """One call as the gateway knows it, and the results and alerts that it keeps."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Set
@@ -14,12 +15,24 @@ from spkstream.engine.result import LISTENING, NO_CLAIM, VOICE_CHANGED, Result
 
 Done = Callable[[Any], None]
 """Told how a request ended: a `SpkstreamError`, or else its answer, which for most is None."""
+Terms = dict[str, Any]
+"""What a worker's results depend on; see `spkstream.bus.terms`."""
 _TRAIL_POINTS = 16
 
 
 class Claim(NamedTuple):
     speaker: Claimed
     text: str | None = None
+
+
+class Stored(NamedTuple):
+    """An account's failed attempts as the store counted them, when it held this gateway's records up to `written`."""
+
+    failures: int = 0
+    written: int = 0
+
+
+_NOTHING_STORED = Stored()
 
 
 @dataclass(slots=True)
@@ -32,6 +45,25 @@ class Step:
     claim: Claim | None = None
     replay: np.ndarray | None = None
     started: float | None = None
+    sent: bool = False
+    stored: Stored | None = _NOTHING_STORED
+    """For a claim. None while the store is being asked."""
+
+
+@dataclass(slots=True)
+class Recovery:
+    """What a call whose worker was lost has yet to go through."""
+
+    replay: np.ndarray
+    """The audio that the lost worker had been sent, from `Call.origin`."""
+    bookmark: Any
+    deadline: float
+    stage: Literal["queued", "loading", "loaded", "replaying", "claiming"] = "queued"
+    strikes: int = 0
+    """How many more workers were lost while they were busy with this call."""
+    struck_at: float = 0.0
+    after: int = 0
+    """Its lane must have answered this many blocks first, which shows that the worker was alive without the call."""
 
 
 @dataclass(eq=False, slots=True)
@@ -60,6 +92,17 @@ class Call:
     """The sample of the call at which the worker began to hear the present claim."""
     steps: deque[Step] = field(default_factory=deque)
     replay: np.ndarray | None = None
+    standings: dict[str | None, Result] = field(default_factory=dict)
+    """The latest result of each claim that the call has made. With the next two, it is all that failover needs."""
+    bookmark: Any = None
+    enrolments: list[tuple[str, int]] = field(default_factory=list)
+    attempts: dict[str, Stored] = field(default_factory=dict)
+    """The enrolled speakers whom it has claimed."""
+    terms: Terms | None = None
+    recovery: Recovery | None = None
+    moved: bool = False
+    whole: bool = True
+    """Whether its worker has heard the present claim from its start. Not so after a late failover."""
 
     @property
     def rehearsal(self) -> bool:
@@ -81,7 +124,7 @@ class Call:
         """Watchlist matches belong to the call, so they outlast any claim."""
         speaker = claim.speaker if isinstance(claim.speaker, str) else None
         fresh = Result("undecided", LISTENING, model=self.last.model, speaker=speaker, text=claim.text or "")
-        self.claim, self.trail = claim, []
+        self.claim, self.trail, self.whole = claim, [], True
         self.last = replace(standing or fresh, matches=self.last.matches)
 
     def take(self, result: Result) -> list[dict[str, Any]]:
@@ -89,26 +132,29 @@ class Call:
         withdrawn = self.last.decision == "accept" or result.reason == VOICE_CHANGED
         if result.llr is not None and result.llr != (self.trail[-1][1] if self.trail else None):
             self.trail = [*self.trail[1 - _TRAIL_POINTS :], (result.speech_seconds, result.llr)]
-        self.last = result
+        self.last = self.standings[result.speaker] = result
         causes = [("watchlist", match.watchlist, match.name, match.llr) for match in result.matches]
         if withdrawn and result.decision != "accept" and result.speaker:
             causes.append(("withdrawn", None, result.speaker, result.llr))  # type: ignore[arg-type]
-        alerts = [
-            {
-                "id": self.id,
-                "kind": kind,
-                "speaker": name,
-                "watchlist": watchlist,
-                "reason": result.reason if kind == "withdrawn" else None,
-                "llr": llr,
-                "audio_seconds": result.audio_seconds,
-                "rehearsal": self.rehearsal,
-            }
-            for kind, watchlist, name, llr in causes
-            if (kind, watchlist, name) not in self.alerted
-        ]
-        self.alerted.update(cause[:3] for cause in causes)
-        return alerts
+        return [self.alert(*cause) for cause in causes if cause[:3] not in self.alerted]
+
+    def alert(self, kind: str, watchlist: str | None, name: str, llr: float | None) -> dict[str, Any]:
+        self.alerted.add((kind, watchlist, name))
+        return {
+            "id": self.id,
+            "kind": kind,
+            "speaker": name,
+            "watchlist": watchlist,
+            "reason": None if kind == "watchlist" else self.last.reason,
+            "llr": llr,
+            "audio_seconds": self.last.audio_seconds,
+            "rehearsal": self.rehearsal,
+        }
+
+    def repeats(self, result: Result) -> bool:
+        """Whether a replay has brought this result again. Used points bring none, but a look for the words does."""
+        again = self.moved and result.text and result.audio_seconds <= self.last.audio_seconds
+        return bool(again) and not (result.final or result.failure) and result.decision == self.last.decision
 
     def names(self) -> Iterator[str]:
         yield from (name for _, _, name in self.alerted)
@@ -119,6 +165,7 @@ class Call:
         """Erase what the call holds of deleted speakers. A live claim on one is the worker's to end."""
         self.alerted = {alert for alert in self.alerted if alert[2] not in names}
         self.last = without(self.last, names)
+        self.standings = {speaker: without(result, names) for speaker, result in self.standings.items()}
         if self.last.final and self.last.speaker in names:
             self.last, self.claim, self.trail = self.erased(), None, []
 
@@ -139,9 +186,14 @@ def without(result: Result, names: Set[str]) -> Result:
 class Lane:
     """One worker's share of the calls, and what it has yet to be told."""
 
-    model: str
+    terms: Terms
     admits: bool = True
     """Whether new calls may come to it."""
+    role: Literal["serving", "spare", "closed"] = "serving"
+    """Whether lost workers' calls may: any, only those suspected of killing workers, or none."""
+    limit: float = math.inf
+    load: float = 0.0
+    answers: int = 0
     calls: dict[int, Call] = field(default_factory=dict)
     opening: dict[int, int] = field(default_factory=dict)
     closing: list[int] = field(default_factory=list)
@@ -151,3 +203,14 @@ class Lane:
     judging: list[tuple[Call, Done]] = field(default_factory=list)
     """Those who wait for the worker's report on the block that it has."""
     slots: np.ndarray | None = None
+    queued: dict[int, Call] = field(default_factory=dict)
+    restoring: dict[int, Call] = field(default_factory=dict)
+    """With `queued`, the calls that have come from a lost worker and have yet to catch up."""
+
+    @property
+    def model(self) -> str:
+        return self.terms["model"]
+
+    @property
+    def recovering(self) -> int:
+        return len(self.queued) + len(self.restoring)

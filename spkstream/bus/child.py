@@ -4,7 +4,10 @@ A child is a fresh interpreter in its own session, so that Ctrl-C reaches only t
 from standard input, and stops when that pipe closes, as it does even if the parent is killed.
 """
 
+import ctypes
 import os
+import select
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -12,6 +15,7 @@ from contextlib import suppress
 from spkstream.bus.settings import ServerSettings
 
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_PR_SET_PDEATHSIG = 1
 
 
 def spawn(module: str, settings: ServerSettings, *arguments: str, stdout: int | None = None) -> subprocess.Popen[bytes]:
@@ -31,6 +35,16 @@ def spawn(module: str, settings: ServerSettings, *arguments: str, stdout: int | 
 
 def inherited_settings() -> ServerSettings:
     return ServerSettings.model_validate_json(sys.stdin.buffer.readline())
+
+
+def die_with_parent() -> None:
+    """Have Linux kill this process when the thread that started it ends, even if it is hung or frozen by then."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+        pipe = select.poll()
+        pipe.register(sys.stdin, select.POLLHUP)
+        if pipe.poll(0):
+            os._exit(0)
 
 
 def ask_to_stop(process: subprocess.Popen[bytes]) -> None:

@@ -4,58 +4,91 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, TypeVar
 
 import structlog
 
 from spkstream.bus.call import Claim
 from spkstream.engine.api import Engine
 from spkstream.engine.voiceprint import Voiceprint
-from spkstream.errors import SpkstreamError, StoreError
+from spkstream.errors import SpkstreamError, StoreError, UnknownSpeakerError
 
 log = structlog.get_logger()
 
 Enrolment = tuple[str, int]
 """A speaker's name and revision."""
+Key = TypeVar("Key", bound=Hashable)
 
 _LOADERS = 4
 _WATCH_SECONDS = 0.25
 
 
-class Loader:
-    """Fetches voiceprints. A call has one request at a time, which bounds the queue."""
+class Loader(Generic[Key]):
+    """Fetches voiceprints. A call has one request at a time, which bounds the queue.
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    While the store is away, as in a restart, it tries for `patience` seconds from the request.
+    """
+
+    def __init__(self, engine: Engine, patience: float) -> None:
+        self._engine, self._patience = engine, patience
         self._threads = ThreadPoolExecutor(_LOADERS, "loader")
-        self._wanted: dict[int, tuple[Claim, Future[Voiceprint]]] = {}
-        self._finished: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._wanted: dict[Key, tuple[Claim, Future[Voiceprint]]] = {}
+        self._finished: queue.SimpleQueue[Key] = queue.SimpleQueue()
 
-    def request(self, key: int, claim: Claim) -> None:
-        future = self._threads.submit(self._load, claim)
+    def request(self, key: Key, claim: Claim, held: set[Enrolment] | None = None) -> None:
+        """A call that is being restored gives the enrolments that it `held`, none of which may have been deleted."""
+        future = self._threads.submit(self._load, claim, held, time.monotonic() + self._patience)
         self._wanted[key] = claim, future
         future.add_done_callback(lambda _: self._finished.put(key))
 
-    def cancel(self, key: int) -> None:
+    def cancel(self, key: Key) -> None:
         if key in self._wanted:
             self._wanted.pop(key)[1].cancel()
 
-    def finished(self) -> Iterator[tuple[int, Claim, Future[Voiceprint]]]:
+    def finished(self, which: Callable[[Key], bool]) -> Iterator[tuple[Key, Claim, Future[Voiceprint]]]:
         for _ in range(self._finished.qsize()):
-            if (key := self._finished.get()) in self._wanted:
+            if (key := self._finished.get()) not in self._wanted:
+                continue
+            if which(key):
                 yield key, *self._wanted.pop(key)
+            else:
+                self._finished.put(key)
 
-    def _load(self, claim: Claim) -> Voiceprint:
+    def _load(self, claim: Claim, held: set[Enrolment] | None, deadline: float) -> Voiceprint:
+        was_away = True
+        while True:
+            try:
+                return self._read(claim, held)
+            except SpkstreamError as error:
+                if type(error) is not StoreError or not was_away or time.monotonic() >= deadline:
+                    raise
+            except Exception as error:
+                log.exception("a voiceprint could not be loaded")
+                raise StoreError(f"the voiceprint could not be loaded: {type(error).__name__}") from error
+            if was_away := self._store_is_away():  # Otherwise one more try, since it may just have come back.
+                time.sleep(_WATCH_SECONDS)
+
+    def _store_is_away(self) -> bool:
         try:
-            if isinstance(claim.speaker, str):
-                return self._engine.voiceprint(claim.speaker, claim.text)
+            self._engine.store.generation()
+        except StoreError:
+            return True
+        return False
+
+    def _read(self, claim: Claim, held: set[Enrolment] | None) -> Voiceprint:
+        if not isinstance(claim.speaker, str):
             return self._engine.rehearsal_voiceprint(claim.speaker)
-        except SpkstreamError:
-            raise
-        except Exception as error:
-            log.exception("a voiceprint could not be loaded")
-            raise StoreError(f"the voiceprint could not be loaded: {type(error).__name__}") from error
+        if held is None:
+            return self._engine.voiceprint(claim.speaker, claim.text)
+        if claim.text is None:
+            voiceprint = self._engine.build_voiceprints(claim.speaker)  # With no decoys, which it would not use.
+        else:
+            voiceprint = self._engine.voiceprint(claim.speaker, claim.text)
+        if (others := held - {(voiceprint.name, voiceprint.revision)}) and self._engine.store.erased(others):
+            raise UnknownSpeakerError("a speaker whom the call had claimed was deleted")
+        return voiceprint
 
 
 class DeletionWatch:

@@ -9,18 +9,16 @@ from typing import Any
 import msgpack
 import structlog
 
-from spkstream import errors
 from spkstream.bus import child
+from spkstream.bus.protocol import error_named
 from spkstream.bus.settings import ServerSettings
-from spkstream.errors import BusError, SpkstreamError
-from spkstream.store import records
+from spkstream.errors import BusError
 
 log = structlog.get_logger()
 
 MAX_JOBS = 256
 JOB_SECONDS = 300.0
 """Allows for a first start, which compiles the kernels."""
-_ERRORS = {name: kind for name, kind in (vars(errors) | vars(records)).items() if name.endswith("Error")}
 
 
 class Clerk:
@@ -86,7 +84,7 @@ class Clerk:
             for number, error, answer in unpacker:
                 if (waiting := self._waiting.get(number)) and not waiting.done():
                     if error:
-                        waiting.set_exception(_ERRORS.get(error, SpkstreamError)(answer))
+                        waiting.set_exception(error_named(error, answer))
                     else:
                         waiting.set_result(answer)
         if process is self._process:

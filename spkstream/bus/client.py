@@ -14,6 +14,7 @@ from spkstream.bus import protocol
 from spkstream.bus.address import DEFAULT_BUS
 from spkstream.bus.connection import Connection, Message
 from spkstream.bus.events import EVENT_TYPES, Event
+from spkstream.bus.keys import Folder
 from spkstream.engine.result import Result
 from spkstream.errors import BusError, CallError, SpkstreamError
 
@@ -33,10 +34,13 @@ def _checked(answer: Message) -> Message:
 
 
 class Client:
-    """Any number of calls over one connection. Use it from one thread."""
+    """Any number of calls over one connection. Use it from one thread.
 
-    def __init__(self, endpoint: str = DEFAULT_BUS, *, timeout: float = 5.0) -> None:
-        self.connection = Connection(endpoint, timeout=timeout)
+    `keys` is the folder of a server's bus keys; by default `SPKSTREAM_BUS_KEYS`, or else none.
+    """
+
+    def __init__(self, endpoint: str = DEFAULT_BUS, *, timeout: float = 5.0, keys: Folder | None = None) -> None:
+        self.connection = Connection(endpoint, timeout=timeout, keys=keys)
         self._calls: dict[int, RemoteCall] = {}
         self._number = 0
         self._events: deque[Event] = deque(maxlen=MAX_EVENTS)
@@ -183,12 +187,15 @@ class RemoteCall:
         self._request("claim", speaker=name, text=text)
         return self.updates()
 
-    def enroll(self, name: str, watchlist: str | None = None) -> dict[str, Any]:
+    def enroll(
+        self, name: str, watchlist: str | None = None, *, consent: str | None = None, legal_basis: str | None = None
+    ) -> dict[str, Any]:
         """Enrol from the last 30 s, and return the fields of `Enrolled`. A known speaker needs the call's accept."""
         self._check_open()
         if self.result:
             raise CallError(f"the call has ended: {self.result.reason or self.result.decision}")
-        answer = self._client._request("enroll", call=self.number, speaker=name, watchlist=watchlist)
+        options = {"watchlist": watchlist, "consent": consent, "legal_basis": legal_basis}
+        answer = self._client._request("enroll", call=self.number, speaker=name, **options)
         return {key: value for key, value in answer.items() if key not in ("v", "type", "call")}
 
     def updates(self) -> list[Result]:

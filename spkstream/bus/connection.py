@@ -1,6 +1,7 @@
 """One client socket to a gateway: the protocol's messages, and nothing about calls."""
 
 import math
+import os
 import time
 from typing import Any, Self
 
@@ -9,17 +10,21 @@ import numpy as np
 import zmq
 
 from spkstream.bus import protocol
-from spkstream.bus.address import DEFAULT_BUS, bus_endpoint
+from spkstream.bus.address import DEFAULT_BUS, KEYS_VARIABLE, bus_endpoint
+from spkstream.bus.keys import Folder, present
 from spkstream.errors import BusError
 
 Message = dict[str, Any]
 
 
 class Connection:
-    """Connects, and waits up to `timeout` seconds for the server to be ready. Use it from one thread."""
+    """Connects, and waits up to `timeout` seconds for the server to be ready. Use it from one thread.
 
-    def __init__(self, endpoint: str = DEFAULT_BUS, *, timeout: float = 5.0) -> None:
-        self.endpoint = bus_endpoint(endpoint)
+    `keys` is a folder with `gateway.key` and `client.key_secret`; by default `SPKSTREAM_BUS_KEYS`, or else none.
+    """
+
+    def __init__(self, endpoint: str = DEFAULT_BUS, *, timeout: float = 5.0, keys: Folder | None = None) -> None:
+        self.endpoint, self._keys = bus_endpoint(endpoint), keys or os.environ.get(KEYS_VARIABLE)
         self.lost = False
         """Set for good once the server has gone, with its calls."""
         self._unread: list[Message] = []
@@ -39,6 +44,7 @@ class Connection:
             raise
 
     def _connect(self, timeout: float) -> None:
+        present(self._socket, self.endpoint, self._keys, "client")
         try:
             self._socket.connect(self.endpoint)
         except zmq.ZMQError as error:
@@ -46,7 +52,7 @@ class Connection:
         deadline = time.monotonic() + timeout
         while not self.status(timeout)["ready"]:
             if time.monotonic() > deadline:
-                raise BusError(f"the server at {self.endpoint} is not ready: it is starting or stopping")
+                raise BusError(f"the server at {self.endpoint} is not ready: it is starting, stopping or has no worker")
             time.sleep(0.05)
 
     def close(self) -> None:
@@ -107,9 +113,9 @@ class Connection:
                     others.append(message)
         self._unread = others
         if status is None:
-            hint = (
-                "it closed the connection; check its `allow` setting" if self.lost else "is `spkstream serve` running?"
-            )
+            keys = "that it has these keys" if self._keys else "whether it needs --bus-keys"
+            refused = f"it closed the connection; check its `allow` setting, and {keys}"
+            hint = refused if self.lost else "is `spkstream serve` running?"
             raise BusError(f"no answer from a server at {self.endpoint}: {hint}")
         return status
 

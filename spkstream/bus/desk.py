@@ -24,15 +24,16 @@ T = TypeVar("T")
 class Desk:
     def __init__(self, settings: ServerSettings, calls: CallTable, folder: str) -> None:
         self.clerk = Clerk(settings, folder)
-        self._location, self._calls = settings.store, calls
+        self._open_store, self._calls = settings.open_store, calls
         self._store: Store | None = None
         self._opening = threading.Lock()
         # Apart, so that writers who wait for the store's lock hold up no claim.
         self._readers, self._writer = ThreadPoolExecutor(2, "reader"), ThreadPoolExecutor(1, "writer")
+        self._tidier = ThreadPoolExecutor(1, "tidier")
 
     async def close(self) -> None:
         await self.clerk.stop()
-        for threads in self._readers, self._writer:
+        for threads in self._readers, self._writer, self._tidier:
             threads.shutdown(wait=False, cancel_futures=True)
         if self._store:
             self._store.close()
@@ -44,37 +45,43 @@ class Desk:
     async def write(self, job: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._writer, self._on_store, job, *arguments)
 
+    async def tidy(self, job: Callable[..., T], *arguments: Any) -> T:
+        """For a long job, which no request should queue behind."""
+        return await asyncio.get_running_loop().run_in_executor(self._tidier, self._on_store, job, *arguments)
+
     def _on_store(self, job: Callable[..., T], *arguments: Any) -> T:
         with self._opening:
-            self._store = self._store or Store(self._location)
+            self._store = self._store or self._open_store()
         return job(self._store, *arguments)
 
-    async def delete(self, name: str) -> None:
-        await self.write(Store.delete, name)
+    async def delete(self, name: str, actor: str | None = None) -> str:
+        """Return the speaker's reference in the audit log."""
+        reference = await self.write(Store.delete, name, actor)
         self._calls.erasure.forget({clean_name(name)})
+        return reference
 
-    async def claim(self, call_id: str, claim: Claim) -> Call | None:
-        """Make a claim on a live call and return it or, if the call has yet to come, keep the claim for it."""
-        if self._calls.get(call_id) is None and isinstance(claim.speaker, str):
+    async def checked(self, claim: Claim) -> Claim:
+        """Raise what a call's worker would raise for this claim, or return it with the speaker's name as stored."""
+        if isinstance(claim.speaker, str):
             claim = claim._replace(speaker=(await self.read(Store.speaker, claim.speaker)).name)
             if claim.text is not None:
                 await self.clerk.do("check_claim", name=claim.speaker, text=claim.text)
-        if (call := self._calls.get(call_id)) is None:
-            self._calls.expect(call_id, claim)
-        else:
-            await _awaitable(partial(self._calls.claim, call, claim))
-        return call
+        return claim
 
-    def enroll_call(self, call: Call, name: str, watchlist: str | None) -> "asyncio.Task[dict[str, Any]]":
-        """Enrol from the call's last 30 s as they are now, once its worker has judged all of them."""
+    async def claim(self, call: Call, claim: Claim) -> None:
+        await _awaitable(partial(self._calls.claim, call, claim))
+
+    def enroll_call(self, call: Call, speaker: str, **options: Any) -> "asyncio.Task[dict[str, Any]]":
+        """Enrol from the call's last 30 s as they are now, once its worker has judged all of them.
+
+        The options are those of `Engine.enroll_call`.
+        """
         judged = _awaitable(partial(self._calls.judged, call))
         samples = self._calls.recent_audio(call).astype("<i2").tobytes()
 
         async def enroll() -> dict[str, Any]:
             standing = (await judged).to_dict()
-            done = await self.clerk.do(
-                "enroll_call", name=name, samples=samples, standing=standing, watchlist=watchlist
-            )
+            done = await self.clerk.do("enroll_call", name=speaker, samples=samples, standing=standing, **options)
             log.info("enrolled from a call", call=call.id, added_seconds=done["added_seconds"])
             return done
 

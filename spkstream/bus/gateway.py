@@ -18,6 +18,7 @@ from spkstream.bus.desk import Desk
 from spkstream.bus.events import Event
 from spkstream.bus.protocol import ProtocolError
 from spkstream.bus.sockets import waiting_messages
+from spkstream.bus.switchboard import Switchboard
 from spkstream.engine.result import Result
 from spkstream.errors import CallError, SpkstreamError
 
@@ -47,10 +48,12 @@ class Gateway:
         socket: zmq.Socket,
         table: CallTable,
         desk: Desk,
+        switchboard: Switchboard,
         status: Callable[[], dict[str, Any]],
         reload: Callable[[], asyncio.Future[Any]],
     ) -> None:
         self._socket, self._table, self._desk, self._status, self._reload = socket, table, desk, status, reload
+        self._switchboard = switchboard
         self._subscribers: set[_Client] = set()
         self._owners: dict[str, tuple[_Client, int]] = {}
         self._tasks: set[asyncio.Future[Any]] = set()
@@ -111,8 +114,8 @@ class Gateway:
             case protocol.Expect():
                 self._expect(client, request)
             case protocol.Enroll(call=number):
-                call = _call(client, number)
-                self._later(client, request, lambda: self._desk.enroll_call(call, request.speaker, request.watchlist))
+                call, options = _call(client, number), request.model_dump(exclude={"v", "type", "call"})
+                self._later(client, request, lambda: self._desk.enroll_call(call, **options))
             case protocol.Prompt():
                 self._later(client, request, self._prompt)
             case protocol.Reload():
@@ -150,7 +153,7 @@ class Gateway:
             raise ProtocolError("bad_message", "expect needs `speaker` or `rehearsal`")
 
         async def make() -> dict[str, Any]:
-            await self._desk.claim(request.id, claim)
+            await self._switchboard.claim(request.id, claim)
             return {"id": request.id}
 
         self._later(client, request, make)

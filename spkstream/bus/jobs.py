@@ -22,10 +22,12 @@ from spkstream.audio import RATE, Capture
 from spkstream.bus import child
 from spkstream.bus.claims import keep_fresh
 from spkstream.bus.logs import configure_logs
-from spkstream.bus.settings import ShadowSettings
+from spkstream.bus.protocol import TOO_MANY_ATTEMPTS
+from spkstream.bus.settings import ServerSettings
 from spkstream.engine.api import Engine
 from spkstream.engine.result import Result
 from spkstream.errors import ModelError, SpkstreamError, UnknownSpeakerError
+from spkstream.store import DecisionRecord, clean_name
 
 log = structlog.get_logger()
 
@@ -38,21 +40,28 @@ _REBUILD_PAGE, _REBUILD_SECONDS = 256, 1.0
 
 
 class Jobs:
-    def __init__(self, engine: Engine, folder: str, shadow: ShadowSettings | None = None) -> None:
-        self._engine, self._folder, self._shadow = engine, folder, shadow
+    def __init__(self, engine: Engine, folder: str, settings: ServerSettings) -> None:
+        self._engine, self._folder, self._settings = engine, folder, settings
 
     def enroll(self, name: str, files: list[Upload], codec: list[str], **options: Any) -> dict[str, Any]:
         with self._saved(files, codec) as (folder, paths):
             done = asdict(self._engine.enroll(name, *paths, **options))
         return done | {"warnings": [warning.replace(folder, "") for warning in done["warnings"]]}
 
-    def enroll_call(self, name: str, samples: bytes, standing: dict[str, Any], watchlist: str | None) -> dict[str, Any]:
+    def enroll_call(self, name: str, samples: bytes, standing: dict[str, Any], **options: Any) -> dict[str, Any]:
         audio = np.frombuffer(samples, "<i2").astype(np.int16)
-        return asdict(self._engine.enroll_call(name, audio, Result.from_dict(standing), watchlist))
+        return asdict(self._engine.enroll_call(name, audio, Result.from_dict(standing), **options))
 
     def verify(self, name: str, files: list[Upload], codec: list[str], **options: Any) -> dict[str, Any]:
+        """An upload is an attempt on the account, as a call is."""
+        store, limit = self._engine.store, self._settings.failed_attempts
+        if limit and store.failed_attempts([name], time.time() - self._settings.attempt_seconds)[name] >= limit:
+            name, model = clean_name(name), self._engine.model.id
+            refused = Result("undecided", TOO_MANY_ATTEMPTS, final=True, model=model, speaker=name)
+            store.note_decision(DecisionRecord.of(refused, source="verify", actor=options.get("actor")))
+            return refused.to_dict()
         with self._saved(files, codec) as (_, [path]):
-            return self._engine.verify(name, path, **options).to_dict()
+            return self._engine.verify(name, path, **{"attempt": True} | options).to_dict()
 
     def identify(self, files: list[Upload], codec: list[str], **options: Any) -> dict[str, Any]:
         with self._saved(files, codec) as (_, [path]):
@@ -96,9 +105,10 @@ class Jobs:
 
     @cached_property
     def _candidate(self) -> Engine:
-        assert self._shadow is not None
-        policy = self._engine.policy.model_copy(update={"scorers": self._shadow.scorers})
-        return Engine(self._engine.store.path, self._shadow.model or self._engine.model, policy)
+        shadow = self._settings.shadow
+        assert shadow is not None
+        policy = self._engine.policy.model_copy(update={"scorers": shadow.scorers})
+        return self._settings.open_engine(shadow.model or self._engine.model, policy)
 
     def check_shadow(self) -> None:
         try:
@@ -113,14 +123,14 @@ class Jobs:
         engines = {"current": self._engine, "candidate": self._candidate}
         for side, engine in engines.items():
             engine.build_voiceprints(name)
-            began, result = time.process_time(), engine.verify(name, audio, sample_rate=RATE)
+            began, result = time.process_time(), engine.verify(name, audio, sample_rate=RATE, audit=False)
             judged[side] = {field: getattr(result, field) for field in ("decision", "llr", "model", "failure")}
             judged[side] |= {"cpu_seconds": time.process_time() - began, "decoy": None}
         if any(found["decision"] == "accept" for found in judged.values()):
             for decoy in self._engine.voiceprint(name).decoys[:1]:
                 with suppress(ModelError):  # The decoy's speech may not have been kept.
-                    found = [engine.verify(decoy.name, audio, sample_rate=RATE).decision for engine in engines.values()]
-                    judged["current"]["decoy"], judged["candidate"]["decoy"] = found
+                    found = [e.verify(decoy.name, audio, sample_rate=RATE, audit=False) for e in engines.values()]
+                    judged["current"]["decoy"], judged["candidate"]["decoy"] = (each.decision for each in found)
         return judged
 
     @contextmanager
@@ -146,7 +156,7 @@ def _main(private: str) -> None:
     os.mkdir(folder)
     jobs: Jobs | SpkstreamError
     try:
-        jobs = Jobs(engine := Engine(settings.store, settings.model, settings.policy), folder, settings.shadow)
+        jobs = Jobs(engine := settings.open_engine(settings.model, settings.policy), folder, settings)
         keep_fresh(engine)
     except SpkstreamError as error:
         jobs = error

@@ -22,16 +22,27 @@ class Ledger:
         """Ended calls by source, decision and reason."""
         self.alert_counts: Counter[str] = Counter()
 
-    def expect(self, call_id: str, claim: Claim) -> None:
+    def expect(self, call_id: str, claim: Claim, age: float = 0.0) -> None:
         if len(self._expected) >= MAX_EXPECTED and call_id not in self._expected:
             raise CallError(f"{MAX_EXPECTED} claims are already waiting for their calls")
         self._ended.pop(call_id, None)
         self._expected.pop(call_id, None)
-        self._expected[call_id] = self._clock(), claim
+        self._expected[call_id] = self._clock() - age, claim
 
     def expected(self, call_id: str, *, take: bool = False) -> Claim | None:
         found = self._expected.pop(call_id, None) if take else self._expected.get(call_id)
-        return found[1] if found else None
+        return found[1] if found and found[0] >= self._clock() - self._seconds else None
+
+    def expectations(self) -> list[tuple[str, Claim, float]]:
+        """Each waiting claim with its call's id, and its age."""
+        now = self._clock()
+        return [(call_id, claim, now - made) for call_id, (made, claim) in self._expected.items()]
+
+    def expected_within(self, call_id: str, seconds: float) -> bool:
+        return call_id in self._expected and self._expected[call_id][0] >= self._clock() - seconds
+
+    def ended_within(self, call_id: str, seconds: float) -> bool:
+        return call_id in self._ended and self._ended[call_id][0] >= self._clock() - seconds
 
     def ended(self, call_id: str) -> Call | None:
         found = self._ended.get(call_id)

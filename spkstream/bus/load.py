@@ -13,6 +13,7 @@ import numpy as np
 from spkstream.audio import RATE, g711, read_audio
 from spkstream.bus import protocol
 from spkstream.bus.connection import Connection, Message
+from spkstream.bus.keys import Folder
 from spkstream.demo_clips import VOICES, clip
 from spkstream.engine.result import LISTENING, NO_CLAIM, TOO_LITTLE_SPEECH, VOICE_CHANGED
 
@@ -157,17 +158,19 @@ class _Run:
                 self.speech_seconds += result["speech_seconds"]
 
 
-def run_load(endpoint: str, plan: Plan, via: Callable[[Connection], Sender] = Sender) -> dict[str, Any]:
+def run_load(
+    endpoint: str, plan: Plan, via: Callable[[Connection], Sender] = Sender, keys: Folder | None = None
+) -> dict[str, Any]:
     """Play the calls into a server, and return the figures that docs/server.md describes."""
-    with Connection(endpoint) as connection, closing(via(connection)) as sender:
+    with Connection(endpoint, keys=keys) as connection, closing(via(connection)) as sender:
         run = _Run(sender, plan)
         before, own_cpu = connection.status(), time.process_time()
         run.play()
         statuses = [before, *run.statuses, *([] if connection.lost else [connection.status()])]
     audio_seconds = run.packets_sent * PACKET_SECONDS
-    by_pid: dict[int, list[Message]] = {}
+    by_pid: dict[tuple[str, int], list[Message]] = {}
     for worker in (worker for status in statuses for worker in status["workers"] if worker["ready"]):
-        by_pid.setdefault(worker["pid"], []).append(worker)
+        by_pid.setdefault((worker["host"], worker["pid"]), []).append(worker)
     worker_cpu, worker_waited = (
         sum(seen[-1][name] - seen[0][name] for seen in by_pid.values()) for name in ("cpu_seconds", "waited_seconds")
     )

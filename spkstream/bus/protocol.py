@@ -36,6 +36,8 @@ SERVER_LOST = "server lost"
 SHUTTING_DOWN = "shutting down"
 STORE_TOO_SLOW = "store too slow"
 SPEAKER_DELETED = "speaker deleted"
+KILLS_WORKERS = "kills workers"
+TOO_MANY_ATTEMPTS = "too many attempts"
 
 
 class ProtocolError(BusError):
@@ -113,6 +115,8 @@ class Enroll(_Request):
     call: CallNumber
     speaker: Name
     watchlist: Name | None = None
+    consent: Text | None = None
+    legal_basis: Text | None = None
 
 
 class Prompt(_Request):
@@ -191,3 +195,13 @@ def error_from(code: str, message: str) -> SpkstreamError:
     """Invert `error_code`, so that a remote fault raises what a local one would."""
     kind = (_CODES | {"refused": CallError}).get(code)
     return kind(message) if kind else ProtocolError(code, message)
+
+
+def error_named(name: str, message: str) -> SpkstreamError:
+    """Raise here what another process of ours raised, given the name of its class."""
+    kinds = [SpkstreamError]
+    for kind in kinds:
+        if kind.__name__ == name:
+            return ProtocolError("refused", message) if kind is ProtocolError else kind(message)
+        kinds += kind.__subclasses__()
+    return SpkstreamError(message)

@@ -29,6 +29,7 @@ from spkstream.errors import SpkstreamError
 MAX_WAITING = 1024
 _RETRY_SECONDS = 5.0
 _WARM_FRAMES = 200
+_UNHURRIED = 0.8
 
 
 class _Job(NamedTuple):
@@ -106,6 +107,12 @@ class SidePool:
                 _turn_away(job)
         return job.future
 
+    @property
+    def crowded(self) -> bool:
+        """Whether questions wait so long that more calls would bring some to their deadline."""
+        with self._changed:
+            return bool(self._jobs) and self._jobs[0].expires - time.monotonic() < _UNHURRIED * self._seconds
+
     def expire(self) -> None:
         """Give up on the questions that have waited too long. Call it often."""
         with self._changed:
@@ -167,6 +174,7 @@ def _load(settings: ServerSettings, model_id: str, names: Sequence[str]) -> Mode
 
 
 def _main(model_id: str, *names: str) -> None:
+    child.die_with_parent()
     settings = child.inherited_settings()
     requests, answers = Connection(0, writable=False), Connection(os.dup(1), readable=False)
     os.dup2(2, 1)

@@ -1,8 +1,9 @@
 """The gateway's listening ROUTER sockets."""
 
 import os
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -15,17 +16,30 @@ from spkstream.errors import BusError
 
 @contextmanager
 def listen(
-    context: zmq.Context, endpoint: str, allow: Sequence[Network] = (), max_bytes: int = -1
+    context: zmq.Context,
+    endpoint: str,
+    allow: Sequence[Network] = (),
+    max_bytes: int = -1,
+    *,
+    guard: Callable[[zmq.Socket], None] | None = None,
+    silence: float | None = None,
 ) -> Iterator[zmq.Socket]:
-    """Bind a ROUTER that reports, rather than hides, a peer that is gone or full."""
+    """Bind a ROUTER that reports, rather than hides, a peer that is gone or full.
+
+    `guard` asks for keys on TCP. A connection is closed once nothing has come from it for `silence` seconds.
+    """
     endpoint = bus_endpoint(endpoint)
     scheme, _, address = endpoint.partition("://")
     with ExitStack() as stack:
         socket = stack.enter_context(context.socket(zmq.ROUTER))
         socket.linger, socket.router_mandatory, socket.backlog = 1000, True, 4096
         socket.maxmsgsize, socket.rcvhwm = max_bytes, 64
+        if silence:
+            close_when_silent(socket, silence)
         if scheme == "tcp":
-            check_exposure(address, allow)
+            check_exposure(address, allow, credentials=guard is not None, hint="give --bus-keys, or ")
+            if guard:
+                guard(socket)
             socket.ipv6 = address.startswith("[")
             socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 60
             networks = [network for network in allow if (network.version == 6) == address.startswith("[")]
@@ -42,6 +56,11 @@ def listen(
         if scheme == "ipc":
             os.chmod(address, 0o600)
         yield socket
+
+
+def close_when_silent(socket: zmq.Socket, seconds: float) -> None:
+    """ZeroMQ's own thread answers these pings, so a process that is busy, or holds the GIL, is not silent."""
+    socket.heartbeat_ivl, socket.heartbeat_timeout = round(1000 * seconds / 6), round(1000 * seconds * 5 / 6)
 
 
 @contextmanager
@@ -70,3 +89,9 @@ def waiting_messages(socket: zmq.Socket, seconds: float) -> Iterator[list[bytes]
             yield socket.recv_multipart(zmq.DONTWAIT)
         except zmq.Again:
             return
+
+
+def private_folder() -> tempfile.TemporaryDirectory[str]:
+    """An owner-only folder whose path is short enough to hold a socket."""
+    short = len(tempfile.gettempdir().encode()) < zmq.IPC_PATH_MAX_LEN - 32
+    return tempfile.TemporaryDirectory(prefix="spkstream-", dir=None if short else "/tmp")

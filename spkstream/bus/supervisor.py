@@ -1,21 +1,21 @@
-"""Starts the workers, feeds each its blocks, and replaces one that dies or hangs."""
+"""Starts this machine's worker processes, and replaces one that is lost: with a spare at once, if one is ready."""
 
-import itertools
+import socket
 import subprocess
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import structlog
 import zmq
 
 from spkstream.bus import child
-from spkstream.bus.blocks import Report
-from spkstream.bus.call import Lane
+from spkstream.bus.blocks import Hello
+from spkstream.bus.call import Terms
 from spkstream.bus.calls import CallTable
+from spkstream.bus.links import Link, Links
 from spkstream.bus.settings import ServerSettings
-from spkstream.bus.sockets import waiting_messages
 
 log = structlog.get_logger()
 
@@ -23,7 +23,8 @@ START_SECONDS = 600.0
 """Allows for a first start, which compiles the kernels."""
 STABLE_SECONDS = 10.0
 MAX_BACK_OFF_SECONDS = 30.0
-_IDLE_TICK_SECONDS = 0.25
+_URGENT_BACK_OFF_SECONDS = 1.0
+"""The most, while calls wait for a worker."""
 
 
 @dataclass(eq=False)
@@ -31,38 +32,52 @@ class _Worker:
     """A place for a worker, which one process after another fills."""
 
     settings: ServerSettings
-    role: Literal["joining", "serving", "leaving"] = "serving"
-    """A reload's workers are `joining` until all are ready. The old ones are then `leaving`, and are not replaced."""
+    role: Literal["joining", "serving", "spare", "leaving"] = "serving"
+    """A reload's workers are `joining` until all are ready. The old ones are then `leaving`, till their calls end."""
     process: subprocess.Popen[bytes] | None = None
-    identity: bytes = b""
-    lane: Lane | None = None
+    link: Link | None = None
     """Set while the process is ready."""
-    report: Report = field(default_factory=Report)
-    asked_at: float = 0.0
-    answered: bool = False
-    ready_at: float = 0.0
-    start_at: float = 0.0
+    terms: Terms | None = None
+    changed_at: float = 0.0
+    """When its process last started, became ready or was lost."""
     back_off: float = 0.0
     restarts: int = 0
 
 
 class Supervisor:
-    def __init__(self, socket: zmq.Socket, table: CallTable, settings: ServerSettings) -> None:
-        self._socket, self._table, self._settings = socket, table, settings
-        self._workers = [_Worker(settings) for _ in range(settings.workers)]
-        self._by_identity: dict[bytes, _Worker] = {}
+    """Its workers serve `table`, and also any `gateways`."""
+
+    def __init__(self, links: Links, table: CallTable, settings: ServerSettings, gateways: Sequence[str] = ()) -> None:
+        self.links, self._table, self._gateways = links, table, gateways
+        self._workers = [_Worker(settings) for _ in range(settings.workers)] + _spares(settings)
         self._dying: list[subprocess.Popen[bytes]] = []
-        self._serials = itertools.count()
+        self._has_served = False
         self.failure: str | None = None
         """Why a worker last failed to start."""
         self.refusal: str | None = None
         """Why one of the last recruits did."""
         self.on_block: Callable[[float], None] = lambda seconds: None
         """Told how long each block took, from the gateway and back."""
+        links.on_local, links.on_lost, links.on_block = self._greet, self._lost, lambda seconds: self.on_block(seconds)
+
+    def _with(self, *roles: str) -> list[_Worker]:
+        return [worker for worker in self._workers if worker.role in roles]
 
     @property
     def count(self) -> int:
-        return len(self._workers)
+        return len(self._with("joining", "serving", "leaving"))
+
+    @property
+    def ready(self) -> bool:
+        return all(worker.link for worker in self._with("serving"))
+
+    @property
+    def spares(self) -> list[int]:
+        """The pids of those that are ready."""
+        return [worker.link.hello.pid for worker in self._with("spare") if worker.link]
+
+    def own_links(self) -> list[Link]:
+        return [worker.link for worker in self._workers if worker.link]
 
     def recruit(self, settings: ServerSettings) -> None:
         """Start a second set of workers, which take no calls until `promote`."""
@@ -71,128 +86,128 @@ class Supervisor:
 
     @property
     def recruits_ready(self) -> bool:
-        return not self.refusal and all(worker.lane for worker in self._workers if worker.role == "joining")
+        return not self.refusal and all(worker.link for worker in self._with("joining"))
 
-    def promote(self) -> None:
+    def promote(self, settings: ServerSettings, terms: Terms) -> None:
         for worker in self._workers:
-            worker.role = "serving" if worker.role == "joining" else "leaving"
-            if worker.lane:
-                worker.lane.admits = worker.role == "serving"
+            self._give_role(worker, "serving" if worker.role == "joining" else "leaving")
+        self._workers += _spares(settings)
+        self.links.change_terms(terms)
 
     def dismiss(self) -> None:
         """Stop the recruits."""
-        for worker in [worker for worker in self._workers if worker.role == "joining"]:
+        for worker in self._with("joining"):
             self._remove(worker)
 
     def describe(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "pid": worker.process.pid,
-                "ready": worker.lane is not None,
-                "role": worker.role,
-                "calls": len(worker.lane.calls) if worker.lane else 0,
-                "model": worker.lane.model if worker.lane else None,
-                "restarts": worker.restarts,
-                "cpu_seconds": worker.report.cpu_seconds,
-                "waited_seconds": worker.report.waited_seconds,
-                "memory_bytes": worker.report.memory_bytes,
-                "side_questions": worker.report.side_questions,
-                "side_cpu_seconds": worker.report.side_cpu_seconds,
-            }
-            for worker in self._workers
-            if worker.process
-        ]
-
-    def receive(self) -> None:
-        for identity, frame in waiting_messages(self._socket, 0.05):
-            if (worker := self._by_identity.get(identity)) is None:
-                continue
-            worker.report, worker.answered = (report := Report.unpack(frame)), True
-            if worker.lane:
-                self.on_block(time.monotonic() - worker.asked_at)
-                self._table.receive(worker.lane, report)
-            elif report.failure:
-                self._retire(worker, report.failure)
-            else:
-                worker.lane, worker.ready_at = self._table.add_lane(report.model), time.monotonic()
-                worker.lane.admits = worker.role == "serving"
-                log.info("worker ready", pid=worker.process and worker.process.pid, model=report.model)
-
-    def dispatch(self) -> None:
-        """Send a block to each worker whose tick has come. A worker has one at a time; the rest waits on the tape."""
-        now = time.monotonic()
-        for worker in [*self._workers]:
-            if worker.lane and worker.answered:
-                tick = self._settings.tick_ms / 1000 if worker.lane.calls else _IDLE_TICK_SECONDS
-                if now - worker.asked_at >= tick:
-                    worker.asked_at, worker.answered = now, False
-                    block = self._table.block(worker.lane).pack()
-                    try:
-                        self._socket.send_multipart([worker.identity, block], zmq.DONTWAIT, copy=False)
-                    except zmq.ZMQError:
-                        self._retire(worker, "it closed its connection")
+        """This machine's workers, and then those that have joined. A spare is left out while it has no call."""
+        found = []
+        for worker in self._workers:
+            if worker.process:
+                starting = Hello(socket.gethostname(), worker.process.pid, {})
+                fields = (worker.link or Link((self.links.sockets[0], b""), starting, local=True)).describe()
+                if worker.role != "spare" or fields["calls"]:
+                    role = "serving" if worker.role == "spare" else worker.role
+                    found.append(fields | {"role": role, "restarts": worker.restarts})
+        return found + [link.describe() for link in self.links.remote()]
 
     def supervise(self) -> None:
-        now = time.monotonic()
+        self.links.watch()
+        now, failover = time.monotonic(), self._table.failover
         self._dying = [process for process in self._dying if process.poll() is None]
+        self._has_served = self._has_served or self.ready
         for worker in [*self._workers]:
-            patience = self._settings.worker_timeout_seconds if worker.lane else START_SECONDS
-            if worker.role == "leaving" and not (worker.lane and worker.lane.calls):
+            has_calls = worker.link and worker.link.lane and worker.link.lane.calls
+            if worker.role == "leaving" and not (has_calls or failover.needs(worker.terms)):
                 self._remove(worker)
             elif worker.process is None:
-                if now >= worker.start_at and not self._table.draining:
+                pause = min(worker.back_off, _URGENT_BACK_OFF_SECONDS) if failover.stranded else worker.back_off
+                is_wanted = failover.stranded or not self._table.draining
+                # A spare starts after the others, who have by then compiled what it needs.
+                if is_wanted and now >= worker.changed_at + pause and (worker.role != "spare" or self._has_served):
                     self._start(worker)
             elif (status := worker.process.poll()) is not None:
                 self._retire(worker, f"it was killed by signal {-status}" if status < 0 else f"it exited with {status}")
-            elif not worker.answered and now - worker.asked_at > patience:
-                self._retire(worker, f"it did not answer for {patience:g} s")
+            elif not worker.link and now - worker.changed_at > START_SECONDS:
+                self._retire(worker, f"it was not ready after {START_SECONDS:g} s")
+        self._use_spares()
 
     def stop(self) -> None:
-        running = [(worker.process, worker.lane) for worker in self._workers if worker.process]
+        running = [(worker.process, worker.link) for worker in self._workers if worker.process]
         for process, _ in running:
             child.ask_to_stop(process)
-        for process, lane in running:
-            child.stop(process, 2.0 if lane else 0.0)
+        for process, link in running:
+            child.stop(process, 2.0 if link else 0.0)
         for process in self._dying:
             process.wait()
 
+    def _use_spares(self) -> None:
+        vacant = [worker for worker in self._with("serving") if not worker.link]
+        for lost, spare in zip(vacant, [worker for worker in self._with("spare") if worker.link], strict=False):
+            first, second = self._workers.index(lost), self._workers.index(spare)
+            self._workers[first], self._workers[second] = spare, lost
+            spare.restarts, lost.restarts = lost.restarts, spare.restarts
+            self._give_role(spare, "serving")
+            self._give_role(lost, "spare")
+
+    def _give_role(self, worker: _Worker, role: Literal["joining", "serving", "spare", "leaving"]) -> None:
+        worker.role = role
+        if worker.link and (lane := worker.link.lane):
+            lane.admits = role == "serving"
+            lane.role = "spare" if role == "spare" else "closed" if role == "joining" else "serving"
+
     def _start(self, worker: _Worker) -> None:
-        identity = f"worker-{next(self._serials)}"
-        worker.identity, worker.asked_at, worker.answered = identity.encode(), time.monotonic(), False
-        self._by_identity[worker.identity] = worker
-        endpoint = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        worker.changed_at, endpoint = time.monotonic(), self.links.sockets[0].getsockopt_string(zmq.LAST_ENDPOINT)
         try:
-            worker.process = child.spawn("spkstream.bus.worker", worker.settings, endpoint, identity, stdout=2)
+            worker.process = child.spawn("spkstream.bus.work", worker.settings, endpoint, *self._gateways, stdout=2)
         except OSError as error:
             self._retire(worker, str(error))
 
-    def _kill(self, worker: _Worker) -> None:
-        self._by_identity.pop(worker.identity, None)
+    def _greet(self, link: Link) -> None:
+        own = (worker for worker in self._workers if worker.process and worker.process.pid == link.hello.pid)
+        if (worker := next(own, None)) is None or worker.link or link.hello.failure:
+            self.links.drop(link, blame=False)
+            if worker:
+                self._retire(worker, link.hello.failure or "it connected twice")
+            return
+        link.lane = self._table.add_lane(link.hello.terms)
+        worker.link, worker.terms, worker.changed_at = link, link.hello.terms, time.monotonic()
+        self._give_role(worker, worker.role)
+        log.info("spare ready" if worker.role == "spare" else "worker ready", pid=link.hello.pid, model=link.lane.model)
+
+    def _lost(self, link: Link, cause: str) -> None:
+        for worker in [worker for worker in self._workers if worker.link is link]:
+            self._retire(worker, cause)
+
+    def _kill(self, worker: _Worker, *, blame: bool) -> None:
         if process := worker.process:
             process.kill()
             child.ask_to_stop(process)
             self._dying.append(process)
+        if worker.link:
+            self.links.drop(worker.link, blame=blame)
+        worker.process = worker.link = None
 
     def _remove(self, worker: _Worker) -> None:
-        self._kill(worker)
+        self._kill(worker, blame=False)
         self._workers.remove(worker)
-        if worker.lane:
-            self._table.remove_lane(worker.lane)
 
     def _retire(self, worker: _Worker, cause: str) -> None:
         if worker.role == "joining":
             self.refusal = cause
             return self._remove(worker)
-        now, process, lane = time.monotonic(), worker.process, worker.lane
-        self._kill(worker)
-        stable = lane is not None and now - worker.ready_at > STABLE_SECONDS
-        worker.back_off = 0.0 if stable else min(max(2 * worker.back_off, 0.25), MAX_BACK_OFF_SECONDS)
-        worker.process, worker.lane, worker.report = None, None, Report()
-        worker.start_at, worker.restarts = now + worker.back_off, worker.restarts + 1
-        if lane:
-            log.error("worker lost", pid=process and process.pid, cause=cause, calls=len(lane.calls))
-            self._table.remove_lane(lane)
+        now, link = time.monotonic(), worker.link
+        if link and link.lane:
+            log.error("worker lost", pid=link.hello.pid, cause=cause, calls=len(link.lane.calls))
         else:
-            if self.failure is not None or any(other.ready_at for other in self._workers):
+            if self.failure is not None or self._has_served:
                 log.error("worker did not start", cause=cause)  # The first failure is the server's to raise.
             self.failure = cause
+        self._kill(worker, blame=True)
+        stable = link is not None and now - worker.changed_at > STABLE_SECONDS
+        worker.back_off = 0.0 if stable else min(max(2 * worker.back_off, 0.25), MAX_BACK_OFF_SECONDS)
+        worker.changed_at, worker.restarts = now, worker.restarts + 1
+
+
+def _spares(settings: ServerSettings) -> list[_Worker]:
+    return [_Worker(settings, "spare") for _ in range(settings.spare_workers if settings.workers else 0)]

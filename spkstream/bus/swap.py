@@ -18,6 +18,7 @@ from spkstream.bus.desk import Desk
 from spkstream.bus.settings import ServerSettings
 from spkstream.bus.shadow import Shadow
 from spkstream.bus.supervisor import Supervisor
+from spkstream.bus.terms import read_terms
 from spkstream.errors import BusError, CallError, SettingsError, SpkstreamError
 
 log = structlog.get_logger()
@@ -75,7 +76,7 @@ class Swapper:
             raise CallError("a reload is in progress")
         if not self._calls.admits:
             raise CallError("the server is starting or stopping")
-        if self._workers.count >= MAX_GENERATIONS * self._settings.workers:
+        if self._workers.count >= MAX_GENERATIONS * max(self._settings.workers, 1):
             raise CallError(f"the workers of {MAX_GENERATIONS - 1} earlier reloads still have calls")
         self._changing = self._spawn(self._logged())
         return asyncio.shield(self._changing)
@@ -96,6 +97,9 @@ class Swapper:
             clerk = Clerk(settings, tempfile.mkdtemp(dir=self._folder))
             undo.push_async_callback(clerk.stop)
             model = await clerk.do("check")
+            terms = await asyncio.to_thread(read_terms, settings)
+            if not settings.workers and not self._workers.links.has_remote(terms):
+                raise BusError("no worker with the new model and policy has connected; start those first")
             if shadow := Shadow(settings, self._calls, self._folder) if settings.shadow else None:
                 undo.push_async_callback(shadow.close)
                 await shadow.check()
@@ -109,7 +113,7 @@ class Swapper:
                     raise BusError(f"a worker could not start: {self._workers.refusal or 'the server is stopping'}")
                 await asyncio.sleep(0.05)
             undo.pop_all()
-        self._workers.promote()
+        self._workers.promote(settings, terms)
         if self._rebuilding:
             self._rebuilding.cancel()
         self._spawn(self._desk.clerk.retire())

@@ -1,4 +1,4 @@
-"""The last 30 s of every call, as the bytes that arrived. It is both the queue to a worker and the replay buffer."""
+"""The last 32 s of every call, as the bytes that arrived. It is both the queue to a worker and the replay buffer."""
 
 import contextlib
 import mmap
@@ -12,8 +12,10 @@ from spkstream.compiled import kernel, offsets_of
 from spkstream.errors import BusError
 
 KEPT_SAMPLES = KEPT_SECONDS * RATE
+RING_SAMPLES = KEPT_SAMPLES + 2 * RATE
+"""Longer by the time that it takes to notice a frozen worker, whose calls must then be replayed from their start."""
 NO_LIMIT = np.iinfo(np.int64).max
-_ROW_BYTES = -(-2 * KEPT_SAMPLES // mmap.PAGESIZE) * mmap.PAGESIZE
+_ROW_BYTES = -(-2 * RING_SAMPLES // mmap.PAGESIZE) * mmap.PAGESIZE
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 
 
@@ -26,7 +28,8 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 @kernel
 def _write(
     rings: np.ndarray,
-    kept: int,
+    length: int,
+    most_waiting: int,
     width: np.ndarray,
     recording: np.ndarray,
     written: np.ndarray,
@@ -41,8 +44,8 @@ def _write(
         slot = slots[i]
         if slot < 0 or slot >= recording.size or not recording[slot]:
             continue
-        packet, size = payload[offsets[i] : offsets[i + 1]], kept * width[slot]
-        if written[slot] + packet.size - taken[slot] > size:
+        packet, size = payload[offsets[i] : offsets[i + 1]], length * width[slot]
+        if written[slot] + packet.size - taken[slot] > most_waiting * width[slot]:
             recording[slot] = False
             overrun[overruns] = slot
             overruns += 1
@@ -101,7 +104,7 @@ class Tape:
 
     def widen(self, slot: int, table: np.ndarray) -> None:
         """Turn a call's G.711 into 16-bit samples, which doubles every position. The caller sets `limit` anew."""
-        count = min(int(self.written[slot]), KEPT_SAMPLES)
+        count = min(int(self.written[slot]), RING_SAMPLES)
         self._rings[slot, : 2 * count] = table[self._rings[slot, :count]].astype("<i2").view(np.uint8)
         self._width[slot] = 2
         self.written[slot] *= 2
@@ -109,7 +112,7 @@ class Tape:
 
     def erase(self, slot: int) -> None:
         """Give a call's audio back to the operating system."""
-        self.recording[slot] = False
+        self.recording[slot], self.taken[slot] = False, self.written[slot]
         self._memory.madvise(mmap.MADV_DONTNEED, slot * _ROW_BYTES, _ROW_BYTES)
 
     def position(self, slot: int) -> int:
@@ -122,7 +125,7 @@ class Tape:
         if slots.ndim != 1 or offsets.shape != (slots.size + 1,):
             raise ValueError(f"{slots.size} packets need {slots.size + 1} offsets, not {offsets.size}")
         overrun = np.empty(slots.size, np.int32)
-        state = self._rings, KEPT_SAMPLES, self._width, self.recording, self.written, self.taken
+        state = self._rings, RING_SAMPLES, KEPT_SAMPLES, self._width, self.recording, self.written, self.taken
         return overrun[: _write(*state, slots, offsets, np.frombuffer(payload, np.uint8), overrun)].tolist()
 
     def take(self, slots: np.ndarray, each: int, spare: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -140,14 +143,28 @@ class Tape:
         return slots, offsets, payload
 
     def kept(self, slot: int) -> np.ndarray:
-        """Return a copy of the audio that ends at `position`."""
-        end, width = self.position(slot), int(self._width[slot])
-        # Half a sample at the end has overwritten half of the oldest.
-        count = min(end, (KEPT_SAMPLES - (end < self.written[slot])) * width)
-        return self._gather(np.array([slot], np.int32), np.array([end - count]), np.array([count]))[1]
+        """Return a copy of the 30 s that end at `position`."""
+        end = self.position(slot)
+        return self.between(slot, max(end - KEPT_SAMPLES * int(self._width[slot]), 0), end)
+
+    def oldest(self, slot: int) -> int:
+        """The start of the first whole sample that has not been overwritten."""
+        width = int(self._width[slot])
+        return max(-(-int(self.written[slot]) // width) - RING_SAMPLES, 0) * width
+
+    def between(self, slot: int, start: int, end: int) -> np.ndarray:
+        return self._gather(np.array([slot], np.int32), np.array([start]), np.array([end - start]))[1]
+
+    def longer_than(self, seconds: float) -> np.ndarray:
+        """By slot, whether the call has sent this much."""
+        return self.written >= seconds * RATE * self._width
+
+    def behind(self, seconds: float) -> np.ndarray:
+        """By slot, whether this much waits for the call's worker."""
+        return self.written - self.taken > seconds * RATE * self._width
 
     def _gather(self, slots: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         offsets = offsets_of(counts)
         payload = np.empty(offsets[-1], np.uint8)
-        _read(self._rings, slots, KEPT_SAMPLES * self._width[slots], starts, offsets, payload)
+        _read(self._rings, slots, RING_SAMPLES * self._width[slots], starts, offsets, payload)
         return offsets, payload

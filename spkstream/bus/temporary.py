@@ -11,23 +11,27 @@ from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 
 from spkstream.bus import child
 from spkstream.bus.logs import configure_logs
-from spkstream.bus.server import Server, open_server, private_folder
+from spkstream.bus.server import Server, open_server
 from spkstream.bus.settings import ServerSettings
+from spkstream.bus.sockets import private_folder
 from spkstream.errors import BusError, SpkstreamError
 
 Beside = Callable[[Server], AbstractAsyncContextManager[None]]
 """Runs something else on the server's loop."""
+_OFF = ("spare_workers", "max_load", "failed_attempts")
 
 
 @contextmanager
 def temporary_server(settings: ServerSettings, program: str = "spkstream.bus.temporary") -> Iterator[str]:
     """Run a server on a private socket, and give its endpoint once it is ready.
 
-    Unless the settings name a store, it has an empty one of its own: never the user's. `program` is a module that
-    calls `main`.
+    Unless the settings name a store, it has an empty one of its own: never the user's. Since it is there to be
+    measured, it has no spare and no limit on load or attempts unless they set one. `program` is a module that calls
+    `main`.
     """
     with private_folder() as folder:
         own = {"bus": f"ipc://{folder}/bus", "store": settings.store or f"{folder}/voices.db", "drain_seconds": 0}
+        own |= {name: 0 for name in _OFF if name not in settings.model_fields_set}
         process = child.spawn(program, settings.model_copy(update=own), stdout=subprocess.PIPE)
         assert process.stdout is not None
         try:

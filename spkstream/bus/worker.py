@@ -1,32 +1,32 @@
-"""A worker process: for each block from the gateway, one push through the engine and one report."""
+"""A worker's calls: for each block from a gateway, one push through the engine and one report."""
 
-import gc
-import os
-import sys
-import time
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
-import psutil
 import structlog
-import zmq
 
-from spkstream.bus import child, protocol
-from spkstream.bus.blocks import Block, Report
+from spkstream.bus import protocol
+from spkstream.bus.blocks import Block, Report, Restore
 from spkstream.bus.call import Claim, without
-from spkstream.bus.claims import DeletionWatch, Enrolment, Loader, keep_fresh
-from spkstream.bus.logs import configure_logs
-from spkstream.bus.settings import ServerSettings
+from spkstream.bus.claims import DeletionWatch, Enrolment, Loader
 from spkstream.bus.side_pool import SidePool
 from spkstream.compiled import offsets_of
 from spkstream.engine.api import Engine
+from spkstream.engine.calls import Bookmark
 from spkstream.engine.pipeline import Pipeline, Updates
 from spkstream.engine.result import Result
 from spkstream.engine.voiceprint import Voiceprint
-from spkstream.errors import SpkstreamError
+from spkstream.errors import SpkstreamError, UnknownSpeakerError
 
 log = structlog.get_logger()
+
+
+@dataclass(eq=False)
+class _Gateway:
+    calls: dict[int, "_Call"] = field(default_factory=dict)
+    report: Report = field(default_factory=Report)
+    """It fills during other gateways' blocks too."""
 
 
 @dataclass(eq=False)
@@ -34,13 +34,14 @@ class _Shift:
     """A pipeline and its calls. New calls join the newest shift, and the others last until their calls have ended."""
 
     pipeline: Pipeline
-    route: np.ndarray
-    """From the gateway's slots to the pipeline's, or to -1."""
     calls: dict[int, "_Call"] = field(default_factory=dict)
+    routes: dict[_Gateway, np.ndarray] = field(default_factory=dict)
+    """From a gateway's slots to the pipeline's, or to -1. The last entry is -1, and stands for every higher slot."""
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class _Call:
+    gateway: _Gateway
     key: int
     gateway_slot: int
     shift: _Shift
@@ -52,21 +53,31 @@ class _Call:
     """The latest result of each claim that the call has made."""
     enrolments: set[Enrolment] = field(default_factory=set)
     decoys: set[Enrolment] = field(default_factory=set)
+    restore: Restore | None = None
+    """Set while a lost worker's call waits for its voiceprint."""
 
 
 class Worker:
-    """One engine's calls. It has no sockets. The gateway numbers its slots below `slots`."""
+    """One engine's calls, from any number of gateways. It has no sockets."""
 
-    def __init__(self, engine: Engine, capacity: int = 1, slots: int = 1024, side: SidePool | None = None) -> None:
-        self._engine, self._capacity, self._slots, self._side = engine, capacity, slots, side
+    def __init__(self, engine: Engine, capacity: int = 1, side: SidePool | None = None, patience: float = 0) -> None:
+        """A voiceprint is tried for `patience` seconds while the store is away."""
+        self._engine, self._capacity, self._side = engine, capacity, side
         self._shifts = [self._new_shift()]
         self._newest = self._shifts[0]
-        self._loader, self._deletions = Loader(engine), DeletionWatch(engine)
-        self._by_key: dict[int, _Call] = {}
+        self._loader, self._deletions = Loader[_Call](engine, patience), DeletionWatch(engine)
+        self._gateways: dict[Hashable, _Gateway] = {}
+
+    @property
+    def calls(self) -> int:
+        return sum(len(shift.calls) for shift in self._shifts)
+
+    def calls_of(self, gateway: Hashable) -> int:
+        return len(self._gateways[gateway].calls) if gateway in self._gateways else 0
 
     def _new_shift(self) -> _Shift:
         # Reserved now, since growing would stall live calls. A change of claim needs one slot more.
-        return _Shift(self._engine.pipeline(self._capacity + 1, self._side), np.full(self._slots, -1, np.int32))
+        return _Shift(self._engine.pipeline(self._capacity + 1, self._side))
 
     def meet_watchlists(self) -> None:
         """From another thread: make a pipeline that can search the watchlists, if they have come since the last."""
@@ -74,91 +85,140 @@ class Worker:
             self._engine.warm()
             self._newest = self._new_shift()
 
-    def work(self, block: Block) -> Report:
-        report = Report()
+    def drop(self, gateway: Hashable) -> None:
+        """Forget a gateway whose connection was lost, and its calls."""
+        if lost := self._gateways.pop(gateway, None):
+            for call in [*lost.calls.values()]:
+                self._close(call)
+            for shift in self._shifts:
+                shift.routes.pop(lost, None)
+
+    def work(self, block: Block, gateway: Hashable = None) -> Report:
+        own = self._gateways.get(gateway) or self._gateways.setdefault(gateway, _Gateway())
         self._change_shifts()
         for key in block.close:
-            if call := self._by_key.get(key):
-                call.shift.pipeline.close(call.slot)
-                self._forget(call)
+            if call := own.calls.get(key):
+                self._close(call)
         for key, gateway_slot in block.open:
-            self._by_key[key] = call = _Call(key, gateway_slot, self._shifts[-1])
-            self._place(call, call.shift, call.shift.pipeline.open())
+            self._open(own, key, gateway_slot)
+        for fields in block.restore:
+            self._restore(own, Restore(*fields))
         if block.forget:
             self._forget_matches(set(block.forget))
-        audio, finishing = block.audio(), [self._by_key[key] for key in block.finish]
+        audio, finishing = block.audio(), [own.calls[key] for key in block.finish]
         for shift in self._shifts:
-            self._note(shift, _push(shift, *audio), report)
+            if own in shift.routes:
+                self._note(shift, _push(shift.pipeline, shift.routes[own], *audio))
             if slots := [call.slot for call in finishing if call.shift is shift]:
-                self._note(shift, shift.pipeline.finish(np.array(slots, np.int32)), report)
+                self._note(shift, shift.pipeline.finish(np.array(slots, np.int32)))
         if self._side:
             self._side.expire()
             for shift in self._shifts:
-                self._note(shift, shift.pipeline.collect(), report)
-            report.side_questions, report.side_cpu_seconds = self._side.questions, self._side.cpu_seconds
+                self._note(shift, shift.pipeline.collect())
+            own.report.side_questions, own.report.side_cpu_seconds = self._side.questions, self._side.cpu_seconds
         for key, speaker, text in block.claim:
-            self._loader.request(key, Claim(speaker, text))
-        self._settle_claims(report)
-        if erased := self._deletions.erased():
-            # The gateway closes these in its next block, and until then passes over what we say of them.
-            doomed = [call for call in self._by_key.values() if call.enrolments & erased]
-            report.dropped = [(call.key, protocol.SPEAKER_DELETED) for call in doomed]
-            for shift in {call.shift for call in self._by_key.values() if call.decoys & erased}:
-                shift.pipeline.drop_decoys()
-                for call in shift.calls.values():
-                    self._release(call.decoys)
+            self._loader.request(own.calls[key], Claim(speaker, text))
+        self._settle_claims(own)
+        self._meet_deletions()
+        for shift in self._shifts:
+            for slot, bookmark in shift.pipeline.bookmarks():
+                shift.calls[slot].gateway.report.bookmarks.append((shift.calls[slot].key, bookmark))
+        report, own.report = own.report, Report()
         return report
+
+    def _open(self, gateway: _Gateway, key: int, gateway_slot: int) -> _Call:
+        gateway.calls[key] = call = _Call(gateway, key, gateway_slot, self._shifts[-1])
+        self._place(call, call.shift, call.shift.pipeline.open())
+        return call
+
+    def _restore(self, gateway: _Gateway, restore: Restore) -> None:
+        call = self._open(gateway, restore.key, restore.slot)
+        call.restore, call.latest = restore, Result.from_dict(restore.last)
+        call.by_claim = {result.speaker: result for result in map(Result.from_dict, restore.standings)}
+        self._hold(call.enrolments, map(tuple, restore.enrolments))  # type: ignore[arg-type]
+        if restore.claim:
+            self._loader.request(call, Claim(*restore.claim), set(call.enrolments))
+        else:
+            self._reopen(call, None, None)
+
+    def _reopen(self, call: _Call, voiceprint: Voiceprint | None, text: str | None) -> None:
+        assert call.restore is not None and call.latest is not None
+        call.speaker, call.text = voiceprint.name if voiceprint else None, text
+        last, shift = call.latest.for_claim(call.by_claim.get(call.speaker)), self._shifts[-1]
+        mark = call.restore.bookmark and Bookmark.from_plain(call.restore.bookmark)
+        self._replace(call, shift, shift.pipeline.reopen(voiceprint, last, mark, whole=call.restore.whole, text=text))
+        call.restore = None
+        call.gateway.report.restored.append(call.key)
+
+    def _meet_deletions(self) -> None:
+        if erased := self._deletions.erased():
+            for shift in self._shifts:
+                # The gateway closes these in its next block, and until then passes over what we say of them.
+                for call in [call for call in shift.calls.values() if call.enrolments & erased]:
+                    call.gateway.report.dropped.append((call.key, protocol.SPEAKER_DELETED))
+                if any(call.decoys & erased for call in shift.calls.values()):
+                    shift.pipeline.drop_decoys()
+                    for call in shift.calls.values():
+                        self._release(call.decoys)
 
     def _change_shifts(self) -> None:
         if (newest := self._newest) is not self._shifts[-1]:
             self._shifts.append(newest)
-            if self._by_key:
-                log.warning("calls in progress began before the first watchlist, and miss it", calls=len(self._by_key))
+            if self.calls:
+                log.warning("calls in progress began before the first watchlist, and miss it", calls=self.calls)
         if len(self._shifts) > 1:
             self._shifts = [shift for shift in self._shifts if shift.calls or shift is newest]
 
     def _forget_matches(self, names: set[str]) -> None:
         for shift in self._shifts:
             shift.pipeline.forget_matches(names)
-        for call in self._by_key.values():
-            if call.latest and call.latest.matches:
-                call.latest = without(call.latest, names)
-                call.by_claim = {speaker: without(result, names) for speaker, result in call.by_claim.items()}
+            for call in shift.calls.values():
+                if call.latest and call.latest.matches:
+                    call.latest = without(call.latest, names)
+                    call.by_claim = {speaker: without(result, names) for speaker, result in call.by_claim.items()}
 
-    def _note(self, shift: _Shift, results: Updates, report: Report) -> None:
+    def _note(self, shift: _Shift, results: Updates) -> None:
         for slot, result in results:
             call = shift.calls[slot]
             call.latest = call.by_claim[call.speaker] = result
-            report.results.append((call.key, result.to_dict()))
+            call.gateway.report.results.append((call.key, result.to_dict()))
             if result.final:
                 self._forget(call)
 
-    def _settle_claims(self, report: Report) -> None:
-        for key, claim, loaded in self._loader.finished():
+    def _settle_claims(self, gateway: _Gateway) -> None:
+        # Only in their own gateway's block: the report must say that a claim changed before any audio counts for it.
+        for call, claim, loaded in self._loader.finished(lambda call: call.gateway is gateway):
             try:
-                report.claimed.append((key, self._claim(self._by_key[key], claim, loaded.result(), report)))
+                if call.restore:
+                    self._reopen(call, loaded.result(), claim.text)
+                else:
+                    gateway.report.claimed.append((call.key, self._claim(call, claim, loaded.result())))
             except SpkstreamError as error:
-                report.refused.append((key, protocol.error_code(error), str(error)))
+                if not call.restore:
+                    gateway.report.refused.append((call.key, protocol.error_code(error), str(error)))
+                elif isinstance(error, UnknownSpeakerError):
+                    gateway.report.dropped.append((call.key, protocol.SPEAKER_DELETED))
+                else:
+                    gateway.report.dropped.append((call.key, protocol.WORKER_LOST))
 
-    def _claim(self, call: _Call, claim: Claim, voiceprint: Voiceprint, report: Report) -> bool:
+    def _claim(self, call: _Call, claim: Claim, voiceprint: Voiceprint) -> bool:
         if (voiceprint.name, claim.text) == (call.speaker, call.text):
             return False
-        shift, earlier = self._shifts[-1], call.by_claim.get(voiceprint.name)
-        slot = shift.pipeline.open(voiceprint, resume=call.latest and call.latest.for_claim(earlier), text=claim.text)
-        call.shift.pipeline.close(call.slot)
-        self._unplace(call)
-        self._place(call, shift, slot)
+        shift, earlier, report = self._shifts[-1], call.by_claim.get(voiceprint.name), call.gateway.report
+        resume = call.latest and call.latest.for_claim(earlier)
+        self._replace(call, shift, shift.pipeline.open(voiceprint, resume=resume, text=claim.text))
         call.speaker, call.text = voiceprint.name, claim.text
         if earlier and not (earlier.text or claim.text):
             report.resumed.append((call.key, earlier.to_dict()))
         self._release(call.decoys)
         if isinstance(claim.speaker, str):
-            self._hold(call.enrolments, [voiceprint])
-            self._hold(call.decoys, voiceprint.decoys)
+            report.enrolments.append((call.key, voiceprint.name, voiceprint.revision))
+            self._hold(call.enrolments, [(voiceprint.name, voiceprint.revision)])
+            self._hold(call.decoys, ((decoy.name, decoy.revision) for decoy in voiceprint.decoys))
         return True
 
-    def _hold(self, held: set[Enrolment], voiceprints: Iterable[Voiceprint]) -> None:
-        for enrolment in {(voiceprint.name, voiceprint.revision) for voiceprint in voiceprints} - held:
+    def _hold(self, held: set[Enrolment], enrolments: Iterable[Enrolment]) -> None:
+        for enrolment in set(enrolments) - held:
             held.add(enrolment)
             self._deletions.hold(enrolment)
 
@@ -167,66 +227,40 @@ class Worker:
             self._deletions.release(held.pop())
 
     def _place(self, call: _Call, shift: _Shift, slot: int) -> None:
-        call.shift, call.slot = shift, slot
-        shift.calls[slot], shift.route[call.gateway_slot] = call, slot
+        call.shift, call.slot, shift.calls[slot] = shift, slot, call
+        route = shift.routes.get(call.gateway)
+        if route is None or call.gateway_slot + 1 >= route.size:
+            more = np.full(call.gateway_slot + 2, -1, np.int32)
+            route = shift.routes[call.gateway] = more if route is None else np.concatenate([route, more])
+        route[call.gateway_slot] = slot
 
     def _unplace(self, call: _Call) -> None:
         del call.shift.calls[call.slot]
-        call.shift.route[call.gateway_slot] = -1
+        call.shift.routes[call.gateway][call.gateway_slot] = -1
+
+    def _replace(self, call: _Call, shift: _Shift, slot: int) -> None:
+        call.shift.pipeline.close(call.slot)
+        self._unplace(call)
+        self._place(call, shift, slot)
+
+    def _close(self, call: _Call) -> None:
+        call.shift.pipeline.close(call.slot)
+        self._forget(call)
 
     def _forget(self, call: _Call) -> None:
-        del self._by_key[call.key]
+        del call.gateway.calls[call.key]
         self._unplace(call)
-        self._loader.cancel(call.key)
+        self._loader.cancel(call)
         self._release(call.enrolments)
         self._release(call.decoys)
 
 
-def _push(shift: _Shift, slots: np.ndarray, offsets: np.ndarray, samples: np.ndarray) -> Updates:
-    """Give a shift the packets of its own calls."""
-    slots = shift.route[slots]
+def _push(
+    pipeline: Pipeline, route: np.ndarray, slots: np.ndarray, offsets: np.ndarray, samples: np.ndarray
+) -> Updates:
+    """Give a pipeline the packets of its own calls."""
+    slots = route.take(slots, mode="clip")
     if not (own := slots >= 0).all():
         sizes = np.diff(offsets)
         slots, offsets, samples = slots[own], offsets_of(sizes[own]), samples[np.repeat(own, sizes)]
-    return shift.pipeline.push(slots, offsets, samples) if slots.size else []
-
-
-def _serve(socket: zmq.Socket, settings: ServerSettings) -> None:
-    try:
-        engine = Engine(settings.store, settings.model, settings.policy)
-        engine.warm()
-        side = SidePool(settings, engine.model.id, engine.simple_members) if engine.simple_members else None
-        worker = Worker(engine, settings.calls_per_worker, settings.capacity, side)
-    except SpkstreamError as error:
-        socket.send(Report(failure=str(error)).pack())
-        sys.stdin.buffer.read()  # The supervisor ends us once it has read why.
-        return
-    report, process = worker.work(Block()), psutil.Process()
-    report.model = engine.model.id
-    keep_fresh(engine, worker.meet_watchlists)
-    gc.freeze()  # So that no collection walks all that numba has loaded.
-    poller = zmq.Poller()
-    poller.register(socket, zmq.POLLIN)
-    poller.register(sys.stdin.fileno(), zmq.POLLIN)
-    while True:
-        report.cpu_seconds, report.memory_bytes = time.process_time(), process.memory_info().rss
-        socket.send(report.pack())
-        if sys.stdin.fileno() in dict(poller.poll()):
-            return
-        waited = report.waited_seconds - (time.perf_counter() - time.thread_time())
-        report = worker.work(Block.unpack(socket.recv()))
-        report.waited_seconds = waited + time.perf_counter() - time.thread_time()
-
-
-def _main(endpoint: str, identity: str) -> None:
-    configure_logs(settings := child.inherited_settings())
-    sys.setswitchinterval(0.001)  # The longest that a loader thread keeps the audio loop waiting for the GIL.
-    socket = zmq.Context().socket(zmq.DEALER)
-    socket.routing_id, socket.linger = identity.encode(), 0
-    socket.connect(endpoint)
-    _serve(socket, settings)
-    os._exit(0)  # A loader may be waiting on the store, and has nothing to save.
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    return pipeline.push(slots, offsets, samples) if slots.size else []

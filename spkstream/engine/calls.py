@@ -1,12 +1,13 @@
 """One call's claim, as the pipeline follows it from one decision point to the next."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from spkstream.decision.calibration import POINTS, WINDOW
-from spkstream.decision.sequence import Standing, Thresholds
+from spkstream.decision.sequence import Change, Standing, Thresholds
 from spkstream.engine import result
 from spkstream.engine.faults import report
 from spkstream.engine.result import Match, Result
@@ -32,6 +33,25 @@ class Rules(NamedTuple):
     """In a cascade, for a call that the second stage has heard."""
 
 
+class Bookmark(NamedTuple):
+    """What another pipeline needs, beside a call's last result and its audio, to carry the call on."""
+
+    thresholds: Thresholds
+    second: Thresholds | None
+    first_edge: int | None
+    """The frame of speech at which the first window began, if the call has stood accepted."""
+    change: tuple[float, float, int]
+    speech: int
+    sample: int
+    """The speech and the audio behind the call when its present window began, or else at its last point."""
+
+    @classmethod
+    def from_plain(cls, fields: Sequence[Any]) -> Self:
+        """From the nested lists that msgpack or JSON makes of one."""
+        first, second, *rest = fields
+        return cls(Thresholds(*first), second and Thresholds(*second), *rest)
+
+
 @dataclass(slots=True)
 class Call:
     standing: Standing
@@ -42,6 +62,11 @@ class Call:
     window_end: int = NEVER
     """The frame of speech at which the current window ends, or the first begins."""
     in_window: bool = False
+    first_edge: int | None = None
+    marked: tuple[int, int] = (0, 0)
+    """The `speech` and `sample` of its bookmark."""
+    speech_before: int = 0
+    """Frames that another pipeline heard, and this one will not."""
     llr: float | None = None
     scores: dict[str, float] = field(default_factory=dict)
     matches: dict[tuple[str | None, str], Match] = field(default_factory=dict)
@@ -88,6 +113,23 @@ class Call:
                 self.failure = last.reason or result.SCORER_FAILED, last.failure
             self.watch_for_change()
 
+    def bookmark(self) -> Bookmark:
+        change = self.standing.change
+        doubts = change.doubt, change.usual, change.windows
+        return Bookmark(self.standing.thresholds, self.second, self.first_edge, doubts, *self.marked)
+
+    def carry_on(self, mark: Bookmark, *, whole: bool) -> None:
+        """After `resume`. If not the `whole` audio will be heard again, an accept is watched from the first frame."""
+        self.standing.thresholds, self.second = mark.thresholds, mark.second
+        if not whole:
+            self.speech_before, self.marked = mark.speech, (mark.speech, 0)
+        if self.window_end == NEVER:
+            return
+        if not whole:
+            self.standing.change, self.window_end, self.in_window = Change(*mark.change), WINDOW_FRAMES, True
+        elif mark.first_edge is not None:
+            self.window_end = self.first_edge = mark.first_edge
+
     @property
     def last_point(self) -> int:
         return POINT_FRAMES[self.points - 1] if self.points else 0
@@ -101,7 +143,7 @@ class Call:
         if self.standing.state != "accept" or self.text:
             self.window_end, self.in_window = NEVER, False
         elif self.window_end == NEVER:
-            self.window_end = -(-self.last_point // WINDOW_FRAMES) * WINDOW_FRAMES
+            self.window_end = self.first_edge = -(-self.last_point // WINDOW_FRAMES) * WINDOW_FRAMES
 
     def add_matches(self, matches: tuple[Match, ...] | list[Match]) -> None:
         for match in matches:

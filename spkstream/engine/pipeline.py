@@ -10,7 +10,7 @@ from spkstream.compiled import grown
 from spkstream.decision.calibration import LEAST_SPEECH, POINTS, Calibration, Cascade
 from spkstream.decision.sequence import Standing, Thresholds
 from spkstream.engine.aside import Here, Side
-from spkstream.engine.calls import NEVER, WINDOW_FRAMES, Call, Rules
+from spkstream.engine.calls import NEVER, WINDOW_FRAMES, Bookmark, Call, Rules
 from spkstream.engine.cascade import SecondStage
 from spkstream.engine.hearing import BATCH, Hearing, Scored, scores_of
 from spkstream.engine.model import Member, Model
@@ -56,6 +56,7 @@ class Pipeline:
         self._hearing = Hearing(members, self._roster, 1 + DECOYS * (checked is not None), model.stages, side)
         self._calls: dict[int, Call] = {}
         self._free: list[int] = []
+        self._moved_on: set[int] = set()
         self._samples, self._speech, self._due = (np.zeros(0, np.int64) for _ in range(3))
         self._has_text = np.zeros(0, bool)
         self._reserve(capacity)
@@ -95,6 +96,29 @@ class Pipeline:
                 second.keeper.start(slot)
         return slot
 
+    def reopen(
+        self, claim: Voiceprint | None, last: Result, mark: Bookmark | None, *, whole: bool, text: str | None = None
+    ) -> int:
+        """Carry on a call that another pipeline had, and return its slot.
+
+        With `whole`, push all the audio that the other heard for this claim: the call then ends as it would have, and
+        its used points bring no results again. Otherwise push from `mark.sample`, or from as soon after as there is.
+        """
+        call = self._calls[slot := self.open(claim, resume=last, text=text)]
+        if claim is None:
+            call.points = min(last.points, len(POINTS))
+        if mark:
+            call.carry_on(mark, whole=whole)
+        if call.in_window:
+            self._hearing.mark(slot)
+        self._due[slot] = min(call.next_point, call.window_end)
+        return slot
+
+    def bookmarks(self) -> list[tuple[int, Bookmark]]:
+        """The bookmarks that have changed since the last look, by slot."""
+        slots, self._moved_on = self._moved_on, set()
+        return [(slot, self._calls[slot].bookmark()) for slot in slots]
+
     def _open_prompted(self, claim: Voiceprint | None, resume: Result | None, text: str) -> int:
         if claim is None or self._prompting is None:
             raise CallError("a text needs a claimed speaker" if claim is None else "this pipeline takes no texts")
@@ -117,6 +141,8 @@ class Pipeline:
             self._reserve(2 * self._due.size)
         slot = self._free.pop()
         self._calls[slot], self._has_text[slot] = call, bool(call.text)
+        if call.speaker is not None:
+            self._moved_on.add(slot)
         self._ear.front.reset(slot)
         self._hearing.start(slot, call.rows)
         self._samples[slot], self._speech[slot], self._due[slot] = 0, 0, min(call.next_point, call.window_end)
@@ -127,6 +153,7 @@ class Pipeline:
         for row in self._call(slot).rows:
             self._roster.remove(row)
         del self._calls[slot]
+        self._moved_on.discard(slot)
         self._drop_speech(slot)
         if self._prompter:
             self._prompter.waiting.pop(slot, None)
@@ -188,8 +215,9 @@ class Pipeline:
         return self._calls[slot]
 
     def _result(self, slot: int, sample: int, *, final: bool = False) -> Result:
-        seconds = int(self._speech[slot]) / FRAMES_PER_SECOND, int(min(sample, self._samples[slot])) / RATE
-        return self._calls[slot].result(self._model.id, *seconds, final=final)
+        call = self._calls[slot]
+        speech = (call.speech_before + int(self._speech[slot])) / FRAMES_PER_SECOND
+        return call.result(self._model.id, speech, int(min(sample, self._samples[slot])) / RATE, final=final)
 
     def _follow(self, block: Block) -> Updates:
         """Absorb a block's speech, stopping each call on the very frame at which something is due."""
@@ -235,6 +263,9 @@ class Pipeline:
             call.watch_for_change()
         for slot, call in calls.items():
             self._due[slot] = min(call.next_point, call.window_end)
+            if not call.in_window or call.window_end - WINDOW_FRAMES == self._speech[slot]:
+                call.marked = call.speech_before + int(self._speech[slot]), samples[slot]
+        self._moved_on.update(calls)
         changed = [slot for slot in edged if calls[slot].standing.state != "accept"]
         pointed = [slot for slot in pointed if calls[slot].matches or not calls[slot].text]
         return [(slot, self._result(slot, samples[slot])) for slot in dict.fromkeys(pointed + changed)]

@@ -6,17 +6,18 @@ import json
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from aiohttp import web
 
 from spkstream.bus.call import Call, Claim
-from spkstream.bus.calls import CallTable
 from spkstream.bus.events import EVENT_TYPES, Event, names_any, names_in
-from spkstream.engine.result import NO_AUDIO, Result
 from spkstream.taps.feed import MAX_ID_CHARACTERS
 from spkstream.web import schemas
+from spkstream.web.roles import HOLDER
 from spkstream.web.routing import SERVER, HttpError, route
+
+T = TypeVar("T")
 
 MAX_STREAMS, MAX_UNSENT = 100, 20_000
 _KEEP_ALIVE_SECONDS = 15.0
@@ -24,27 +25,15 @@ _REUSED_IDS = "rtp:"
 STREAMS = web.AppKey("streams", set["_EventStream"])
 
 
-def _describe(table: CallTable, call_id: str) -> dict[str, Any]:
-    if call := table.get(call_id):
-        return call.describe()
-    if claim := table.ledger.expected(call_id):
-        result = Result("undecided", NO_AUDIO, speaker=str(claim.speaker), text=claim.text or "")
-        unknown = dict.fromkeys(("source", "started", "claim_error"))
-        return {"id": call_id, "state": "expected", **unknown, "rehearsal": False, "trail": [], **result.to_dict()}
-    if call := table.ledger.ended(call_id):
-        return call.describe()
-    raise HttpError(404, "there is no such call, or it ended too long ago")
-
-
-def _live(table: CallTable, call_id: str) -> Call:
-    if (call := table.get(call_id)) is None:
-        raise HttpError(409, f"the call is {_describe(table, call_id)['state']}, not live")
-    return call
+def _known(found: T | None) -> T:
+    if not found:
+        raise HttpError(404, "there is no such call, or it ended too long ago")
+    return found
 
 
 @route("GET", "/v1/calls", schemas.Calls)
 async def calls(request: web.Request, query: schemas.CallsQuery) -> dict[str, Any]:
-    """List live calls and then ended ones, each newest first."""
+    """List this gateway's live calls and then ended ones, each newest first."""
     table, search = request.app[SERVER].calls, query.search.casefold()
     live = table.calls()
     held: Iterable[Call] = itertools.chain(
@@ -67,18 +56,14 @@ async def calls(request: web.Request, query: schemas.CallsQuery) -> dict[str, An
 
 @route("GET", "/v1/calls/{id}", schemas.Call)
 async def call(request: web.Request, id: str) -> dict[str, Any]:
-    """How a call stands, or how it ended."""
-    return _describe(request.app[SERVER].calls, id)
+    """How a call stands, or how it ended, on whichever gateway."""
+    return _known(await request.app[SERVER].switchboard.find(id))
 
 
 @route("DELETE", "/v1/calls/{id}")
 async def finish(request: web.Request, id: str) -> None:
     """Stop listening to a call, and decide it on the audio so far. The phone call goes on."""
-    table = request.app[SERVER].calls
-    if live := table.get(id):
-        table.finish(live)
-    elif table.ledger.expected(id, take=True) is None:
-        _describe(table, id)
+    _known(await request.app[SERVER].switchboard.finish(id))
 
 
 @route("PUT POST", "/v1/calls/{id}/claim", schemas.Call, statuses=(200, 202))
@@ -95,17 +80,14 @@ async def claim(request: web.Request, id: str, body: schemas.ClaimRequest) -> we
         raise HttpError(400, "give `text` or `prompt`, not both")
     if body.prompt:
         text = await server.desk.clerk.do("prompt")
-    if not server.calls.get(id) and server.calls.ledger.ended(id) and not id.startswith(_REUSED_IDS):
-        raise HttpError(409, "the call has ended")
-    live = await server.desk.claim(id, Claim(body.speaker, text))
-    return web.json_response(live.describe() if live else _describe(server.calls, id), status=200 if live else 202)
+    found = await server.switchboard.claim(id, Claim(body.speaker, text), again=id.startswith(_REUSED_IDS))
+    return web.json_response(found, status=202 if found["state"] == "expected" else 200)
 
 
 @route("POST", "/v1/calls/{id}/enroll", schemas.Enrolled)
 async def enroll_from_call(request: web.Request, id: str, body: schemas.EnrolmentRequest) -> dict[str, Any]:
     """Enrol from a live call's last 30 s. Adding to a known speaker needs the call to stand accepted as them."""
-    server = request.app[SERVER]
-    return await server.desk.enroll_call(_live(server.calls, id), body.speaker, body.watchlist)
+    return _known(await request.app[SERVER].switchboard.enroll(id, **body.model_dump(), actor=HOLDER.get().name))
 
 
 @route("POST", "/v1/prompts", schemas.Prompt)

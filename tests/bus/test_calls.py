@@ -20,9 +20,9 @@ NOISE = np.random.default_rng(0).bytes(200 * SECOND)
 
 
 class Bench:
-    def __init__(self):
+    def __init__(self, **settings):
         self.now, self.results, self.answers = 0.0, [], []
-        self.table = CallTable(read_settings(workers=1, calls_per_worker=3), lambda: self.now)
+        self.table = CallTable(read_settings(**{"workers": 1, "calls_per_worker": 3} | settings), lambda: self.now)
         self.lane = self.table.add_lane("model")
 
     def open(self, encoding="ulaw", call_id=None):
@@ -165,12 +165,17 @@ def test_calls_past_the_limit_or_in_a_drain_get_a_final_result_at_once():
     assert (bench.reasons(), len(bench.table)) == (["overloaded", "shutting down"], 3)
 
 
-def test_losing_a_worker_takes_back_an_accept():
+def test_a_call_that_finds_no_other_worker_on_its_terms_loses_its_accept():
     bench = Bench()
     call = bench.open()
     bench.report(results=[(call.key, Result("accept", llr=5.0, points=2).to_dict())])
     bench.table.remove_lane(bench.lane)
+    other = bench.table.add_lane("another model")
     bench.table.finish(call)
+    bench.table.sweep()
+    assert (bench.reasons(), other.calls, bench.table.failover.stranded) == ([], {}, 1)
+    bench.now = 31
+    bench.table.sweep()
     bench.table.abort(call, "again")
     assert [(r.decision, r.reason, r.points) for _, r in bench.results if r.final] == [("undecided", "worker lost", 2)]
 
@@ -186,6 +191,19 @@ def test_the_sweep_finishes_idle_calls_and_gives_up_on_a_stuck_store():
     assert bench.block().finish == [idle.key]
     assert bench.reasons() == ["store too slow"]
     assert isinstance(bench.answers[0], CallError)
+
+
+def test_a_call_is_finished_at_the_longest_length_by_its_audio_or_by_the_clock():
+    bench = Bench(call_seconds=10)
+    fast, slow = bench.open(), bench.open("s16le")
+    for call in fast, slow:
+        bench.say(call, NOISE[: 10 * SECOND])
+    bench.hear()
+    bench.table.sweep()
+    assert bench.block().finish == [fast.key]
+    bench.now = 11
+    bench.table.sweep()
+    assert bench.block().finish == [slow.key]
 
 
 def test_ids_are_unique_and_waiting_claims_are_limited():

@@ -120,16 +120,26 @@ def test_a_stuck_store_does_not_stall_the_audio_loop(engine, speech, monkeypatch
     assert wait_for(lambda: worker.work(Block()).claimed) == [(10, True)]
 
 
-def test_a_killed_or_frozen_worker_loses_only_its_own_calls_and_is_replaced(start_server, speech):
-    with start_server(workers=2, worker_timeout_seconds=2) as endpoint, Client(endpoint) as client:
-        for restarts, fault in enumerate((signal.SIGKILL, signal.SIGSTOP)):
-            wait_for(lambda: sum(worker["ready"] for worker in client.connection.status()["workers"]) == 2)
-            calls = [accepted_call(client, speech) for _ in range(2)]
-            victim = client.connection.status()["workers"][0]
+def test_the_calls_of_a_killed_or_frozen_worker_go_to_the_spare_and_end_as_they_would_have(
+    engine, start_server, speech
+):
+    expected = engine.verify("john", speech["john"], sample_rate=8000)
+    with start_server(spare_workers=1) as endpoint, Client(endpoint) as client:
+        call = client.stream("john")
+        for restarts, (fault, samples) in enumerate(
+            zip((signal.SIGKILL, signal.SIGSTOP), np.array_split(speech["john"], 2), strict=True)
+        ):
+            [spare] = wait_for(lambda: client.connection.status()["spares"])
+            [victim] = client.connection.status()["workers"]
             assert (victim["calls"], victim["restarts"]) == (1, restarts)
             os.kill(victim["pid"], fault)
-            results = {(result.decision, result.reason) for result in [call.finish() for call in calls]}
-            assert results == {("accept", None), ("undecided", "worker lost")}
+            call.push(samples)
+            wait_for(lambda: not psutil.pid_exists(victim["pid"]))  # noqa: B023
+            assert [(w["pid"], w["calls"]) for w in client.connection.status()["workers"]] == [(spare, 1)]
+            wait_for(lambda: not client.connection.status()["failover"]["behind"])
+        result = call.finish()
+    assert (result.decision, result.points) == ("accept", expected.points)
+    assert result.llr == pytest.approx(expected.llr, abs=1e-3)
 
 
 def test_overload_idleness_and_shutdown_each_give_a_final_result(start_server, speech):
@@ -144,10 +154,11 @@ def test_overload_idleness_and_shutdown_each_give_a_final_result(start_server, s
         assert last.finish().decision == "accept"
 
 
-def test_a_killed_gateway_leaves_no_worker_and_its_calls_end_undecided(start_server, speech):
+def test_a_killed_gateway_leaves_no_worker_even_a_frozen_one_and_its_calls_end_undecided(start_server, speech):
     with start_server() as endpoint, Client(endpoint) as client:
         call = accepted_call(client, speech)
         worker = psutil.Process(client.connection.status()["workers"][0]["pid"])
+        worker.suspend()
         worker.parent().kill()
         assert (call.finish().decision, call.result.reason) == ("undecided", "server lost")
         wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)

@@ -8,7 +8,7 @@ import typer
 
 from spkstream.bus.address import DEFAULT_BUS
 from spkstream.cli.options import ChannelOption, CodecOption, JsonOption
-from spkstream.cli.server_options import FastOption
+from spkstream.cli.server_options import BusKeysOption, FastOption
 
 _PACKET_SAMPLES = 160
 
@@ -21,6 +21,7 @@ def call(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The claimed speaker.")],
     audio: Annotated[Path, typer.Argument(metavar="AUDIO", help="The caller's audio.")],
     bus: Annotated[str, typer.Option(metavar="ENDPOINT", help="The server.")] = DEFAULT_BUS,
+    bus_keys: BusKeysOption = None,
     channel: ChannelOption = None,
     codec: CodecOption = None,
     text: Annotated[str | None, typer.Option(help="The words or digits that the caller was asked to say.")] = None,
@@ -44,7 +45,7 @@ def call(
     if not fast:
         packets = (b[i : i + _PACKET_SAMPLES] for b in blocks for i in range(0, b.size, _PACKET_SAMPLES))
     first = list(itertools.islice(packets, 1))  # A bad file is refused before a call is opened.
-    with Client(bus) as client:
+    with Client(bus, keys=bus_keys) as client:
         live, due = client.stream(name, text=text), time.monotonic()
         for packet in itertools.chain(first, packets):
             if not fast:

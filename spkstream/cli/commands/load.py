@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from spkstream.cli.options import JsonOption, ModelOption, ScorerOption
-from spkstream.cli.server_options import FalseAcceptRateOption
+from spkstream.cli.server_options import BusKeysOption, FalseAcceptRateOption
 from spkstream.errors import SettingsError
 
 
@@ -37,6 +37,7 @@ def load(
     bus: Annotated[
         str | None, typer.Option(metavar="ENDPOINT", help="A running server. Default: start a temporary one.")
     ] = None,
+    bus_keys: BusKeysOption = None,
     via: Annotated[Via, typer.Option(case_sensitive=False, help="How the audio reaches the server.")] = Via.BUS,
     token: Annotated[
         str | None, typer.Option(envvar="SPKSTREAM_TAP_TOKEN", help="The server's websocket.token, for --via twilio.")
@@ -77,7 +78,7 @@ def load(
                 "--workers, --scorer, --false-accept-rate and --model cannot change the server at --bus"
             )
         _say(f"Playing {calls} calls at once, for {plan.ramp + rounds * seconds:.0f} s in all.")
-        figures = run_load(bus, plan, partial(sender, token=token) if sender else Sender)
+        figures = run_load(bus, plan, partial(sender, token=token) if sender else Sender, bus_keys)
     print(json.dumps(figures) if as_json else _summary(figures))
     raise typer.Exit(1 if figures["lost"] else 0)
 

@@ -7,6 +7,7 @@ import typer
 
 from spkstream.bus.address import DEFAULT_BUS
 from spkstream.cli.options import JsonOption
+from spkstream.cli.server_options import BusKeysOption
 
 BusOption = Annotated[str, typer.Option(metavar="ENDPOINT", help="The server's bus.")]
 
@@ -16,11 +17,11 @@ def register(app: typer.Typer) -> None:
     app.command()(shadow)
 
 
-def reload(bus: BusOption = DEFAULT_BUS, as_json: JsonOption = False) -> None:
+def reload(bus: BusOption = DEFAULT_BUS, bus_keys: BusKeysOption = None, as_json: JsonOption = False) -> None:
     """Have a server read its settings file and its model again, without dropping a call."""
     from spkstream.bus.client import Client
 
-    with Client(bus) as client:
+    with Client(bus, keys=bus_keys) as client:
         done = client.reload()
     rebuild = done["rebuild"]
     line = f"new calls use model {done['model']}; {rebuild['built']} speakers' voiceprints are ready"
@@ -29,12 +30,12 @@ def reload(bus: BusOption = DEFAULT_BUS, as_json: JsonOption = False) -> None:
     typer.echo(json.dumps(done) if as_json else line)
 
 
-def shadow(bus: BusOption = DEFAULT_BUS, as_json: JsonOption = False) -> None:
+def shadow(bus: BusOption = DEFAULT_BUS, bus_keys: BusKeysOption = None, as_json: JsonOption = False) -> None:
     """Compare a server's shadow candidate with the scorers in force."""
     from spkstream.bus.connection import Connection
     from spkstream.errors import SettingsError
 
-    with Connection(bus) as connection:
+    with Connection(bus, keys=bus_keys) as connection:
         found = connection.status()["shadow"]
     if found is None:
         raise SettingsError("the server has no shadow: add a [shadow] table to its settings, and reload it")
