@@ -1,4 +1,4 @@
-"""The routes for speakers, watchlists and uploads."""
+"""The routes for speakers, watchlists, uploads and the audit log."""
 
 import asyncio
 import re
@@ -9,6 +9,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 from spkstream.store import Store
 from spkstream.web import schemas
+from spkstream.web.roles import HOLDER
 from spkstream.web.routing import SERVER, HttpError, route
 
 MAX_UPLOADS, MAX_FILES = 8, 32
@@ -57,7 +58,7 @@ async def _upload_job(request: web.Request, job: str, query: schemas.UploadQuery
             raise HttpError(400, f"the upload cannot be read: {error}"[:300]) from None
         if not files or (job != "enroll" and len(files) > 1):
             raise HttpError(400, f"send one recording, not {len(files)}")
-        options = query.model_dump(exclude={"format"})
+        options = query.model_dump(exclude={"format"}) | {"actor": HOLDER.get().name}
         return await request.app[SERVER].desk.clerk.do(job, files=files, **options, **arguments)
 
 
@@ -83,7 +84,7 @@ async def enroll(request: web.Request, name: str, query: schemas.EnrolQuery) -> 
 @route("DELETE", "/v1/speakers/{name}")
 async def erase(request: web.Request, name: str) -> None:
     """Erase a speaker from the store, the workers and the results that the server holds."""
-    await request.app[SERVER].desk.delete(name)
+    await request.app[SERVER].desk.delete(name, HOLDER.get().name)
 
 
 @route("POST", "/v1/speakers/{name}/verify", schemas.Result, upload=True)
@@ -108,10 +109,19 @@ async def watchlists(request: web.Request) -> dict[str, Any]:
 @route("PUT", "/v1/watchlists/{watchlist}/{name}")
 async def add_to_watchlist(request: web.Request, watchlist: str, name: str) -> None:
     """Put a speaker on a watchlist, which is made if it is new."""
-    await request.app[SERVER].desk.write(Store.add_to_watchlist, name, watchlist)
+    await request.app[SERVER].desk.write(Store.add_to_watchlist, name, watchlist, HOLDER.get().name)
 
 
 @route("DELETE", "/v1/watchlists/{watchlist}/{name}")
 async def remove_from_watchlist(request: web.Request, watchlist: str, name: str) -> None:
     """Take a speaker off a watchlist."""
-    await request.app[SERVER].desk.write(Store.remove_from_watchlist, name, watchlist)
+    await request.app[SERVER].desk.write(Store.remove_from_watchlist, name, watchlist, HOLDER.get().name)
+
+
+@route("GET", "/v1/audit", schemas.Audit)
+async def audit(request: web.Request, query: schemas.AuditQuery) -> dict[str, Any]:
+    """List enrolments, decisions and deletions, newest first."""
+    filters = query.model_dump() | {"limit": query.limit + 1}
+    # A search of a long log must not take the threads that claims wait on.
+    found = await request.app[SERVER].desk.tidy(lambda store: store.audit(**filters))
+    return {"entries": [entry.to_dict() for entry in found[: query.limit]], "more": len(found) > query.limit}

@@ -1,14 +1,20 @@
 """The shapes of the HTTP API's requests and answers."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from spkstream.bus.events import EventType
 from spkstream.bus.http_settings import Role
 from spkstream.bus.protocol import Name, Text
 from spkstream.engine.result import Decision, Match, Result
+from spkstream.store.audit import ACTIONS
+from spkstream.store.records import MAX_CONSENT_CHARACTERS
+
+Record = Annotated[str, Field(min_length=1, max_length=MAX_CONSENT_CHARACTERS)]
+Moment = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
 
 
 class _Request(BaseModel):
@@ -25,9 +31,14 @@ class ClaimRequest(_Request):
     prompt: bool = Field(False, description="Have the server choose digits for `text`.")
 
 
-class EnrolmentRequest(_Request):
+class _Enrolment(_Request):
+    watchlist: Name | None = Field(None, description="Needs the role `analyst` too.")
+    consent: Record | None = Field(None, description="How and when the speaker agreed.")
+    legal_basis: Record | None = Field(None, description="For someone on a watchlist: why no consent is needed.")
+
+
+class EnrolmentRequest(_Enrolment):
     speaker: Name
-    watchlist: Name | None = None
 
 
 class CallsQuery(_Request):
@@ -52,16 +63,29 @@ class SpeakersQuery(_Request):
     limit: int = Field(100, ge=1, le=1000)
 
 
+class AuditQuery(_Request):
+    speaker: Name | None = None
+    reference: Name | None = Field(None, description="A speaker's reference, which outlives their deletion.")
+    action: str | None = Field(None, pattern=f"^({'|'.join(ACTIONS)})$")
+    decision: Decision | None = None
+    actor: Name | None = None
+    call: Name | None = None
+    since: Moment | None = Field(None, description="An ISO date or time, by default in UTC.")
+    until: Moment | None = None
+    before: int | None = Field(None, ge=0, description="Only entries with a lower number.")
+    after: int | None = Field(None, ge=0, description="Only entries with a higher number, and oldest first.")
+    limit: int = Field(100, ge=1, le=1000)
+
+
 class UploadQuery(_Request):
     channel: int | None = Field(None, ge=0, le=1 << 20, description="The channel, or a capture's stream, from 0.")
     format: str | None = Field(None, pattern=r"^\.?[A-Za-z0-9]{1,8}$", description="A headerless file's extension.")
     codec: tuple[Annotated[str, Field(max_length=60)], ...] = Field((), description="As `--codec`; may repeat.")
 
 
-class EnrolQuery(UploadQuery):
+class EnrolQuery(UploadQuery, _Enrolment):
     text: Text = ""
-    watchlist: Name | None = None
-    force: bool = False
+    force: bool = Field(False, description="Enrol audio that seems to be someone else's. Needs the role `admin`.")
 
 
 class VerifyQuery(UploadQuery):
@@ -125,7 +149,7 @@ class Alert(_Answer):
     sequence: int
     time: float
     id: str
-    kind: Literal["watchlist", "withdrawn"]
+    kind: Literal["watchlist", "withdrawn", "attempts"]
     speaker: str
     watchlist: str | None
     reason: str | None
@@ -150,6 +174,31 @@ class Enrolled(_Answer):
     warnings: list[str]
 
 
+class Consent(_Answer):
+    text: str
+    kind: Literal["consent", "legal basis"]
+    actor: str
+    time: str
+
+
+class AuditEntry(_Answer):
+    number: int
+    time: str
+    action: str
+    actor: str
+    speaker: str | None
+    reference: str | None
+    call: str
+    decision: Decision | None
+    failed: bool
+    detail: dict[str, Any]
+
+
+class Audit(_Answer):
+    entries: list[AuditEntry]
+    more: bool
+
+
 class Speaker(_Answer):
     name: str
     revision: int
@@ -159,6 +208,9 @@ class Speaker(_Answer):
     watchlists: list[str]
     created: str
     updated: str
+    used: str
+    reference: str
+    consents: list[Consent]
 
 
 class Speakers(_Answer):
@@ -177,11 +229,15 @@ class Watchlists(_Answer):
 
 class Worker(_Answer):
     pid: int
+    host: str
     ready: bool
     role: Literal["joining", "serving", "leaving"]
     calls: int
     model: str | None
     restarts: int
+    refusal: str | None
+    load: float
+    limit: int | None
     cpu_seconds: float
     waited_seconds: float
     memory_bytes: int

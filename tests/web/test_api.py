@@ -4,7 +4,9 @@ import http.client
 import json
 import os
 import random
+import re
 import signal
+from pathlib import Path
 from urllib.parse import quote
 
 import jsonschema
@@ -162,6 +164,33 @@ def test_the_signature_is_that_of_the_standard_webhooks_example():
     assert (
         sign(key, "msg_p5jXN8AQM9LWM0D4loKWxJek", 1614265330, body) == "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
     )
+
+
+def test_the_alert_rules_name_only_metrics_and_labels_that_exist(served, client):
+    call = client.stream("linda")
+    call.push(speech("linda"))
+    call.finish()
+    wait_for(lambda: ("spkstream_self_check_rate",) in metrics(served))
+    rules, found = (Path(__file__).parents[2] / "deploy/prometheus/alerts.yaml").read_text(), metrics(served)
+    for name, values in re.findall(r'(spkstream_\w+)(?:{\s*\w+=~?"(.*?)")?', rules):
+        exported = {part for key in found if key[0] == name for part in key}
+        assert {name, *filter(None, values.split("|"))} <= exported
+
+
+def test_consent_is_kept_and_the_audit_log_pages(ask):
+    speaker, audio = "/v1/speakers/{name}", clip("john", "enrol").read_bytes()
+    ask("POST", speaker, "ana", query="?consent=", body=audio, status=400)
+    ask("POST", speaker, "ana", query=f"?consent={quote('said «yes» & signed')}", body=audio)
+    held = ask("GET", speaker, "ana")
+    assert [(each["kind"], each["text"]) for each in held["consents"]] == [("consent", "said «yes» & signed")]
+    ask("DELETE", speaker, "ana", status=204)
+    query = f"?reference={held['reference']}&since=2020-01-01"
+    first = ask("GET", "/v1/audit", query=f"{query}&limit=1")
+    rest = ask("GET", "/v1/audit", query=f"{query}&before={first['entries'][0]['number']}")
+    assert [(e["action"], e["speaker"]) for e in first["entries"]] == [("delete", None)]
+    assert ([e["action"] for e in rest["entries"]], first["more"], rest["more"]) == (["consent", "enroll"], True, False)
+    for bad in "action=fly", "since=soon", "limit=0":
+        ask("GET", "/v1/audit", query=f"?{bad}", status=400)
 
 
 def test_metrics_count_calls_and_carry_the_self_check(served, ask, client):

@@ -100,6 +100,7 @@ async function showAlerts() {
   fill($("alerts"), alerts, (alert) => make("li", {},
     make("div", {}, alert.kind === "watchlist"
       ? `Caller matches ${alert.speaker} on ${alert.watchlist} (${signed(alert.llr)})`
+      : alert.kind === "attempts" ? `Too many failed attempts on ${alert.speaker}`
       : `Accept of ${alert.speaker} withdrawn: ${alert.reason}`),
     make("div", { class: "note", title: alert.id }, `${clock(alert.time)}, call ${alert.id}`)));
 }
@@ -107,15 +108,15 @@ async function showAlerts() {
 let lastCpu = new Map();
 async function showWorkers() {
   const { workers } = await api("v1/workers"), now = performance.now() / 1000;
-  const loads = workers.map(({ pid, ready, calls, cpu_seconds }) => {
-    const [then, used] = lastCpu.get(pid) ?? [-Infinity, 0];
-    return { pid, ready, calls, load: Math.min(Math.round(100 * (cpu_seconds - used) / (now - then)), 100) };
+  const loads = workers.map(({ host, pid, ready, refusal, calls, cpu_seconds }) => {
+    const [then, used] = lastCpu.get(`${host} ${pid}`) ?? [-Infinity, 0];
+    return { host, pid, ready, refusal, calls, load: Math.min(Math.round(100 * (cpu_seconds - used) / (now - then)), 100) };
   });
-  lastCpu = new Map(workers.filter((worker) => worker.ready).map((worker) => [worker.pid, [now, worker.cpu_seconds]]));
-  fill($("workers"), loads, ({ pid, ready, calls, load }) => make("li", {},
-    make("span", {}, `pid ${pid}`),
+  lastCpu = new Map(workers.filter((w) => w.ready).map((w) => [`${w.host} ${w.pid}`, [now, w.cpu_seconds]]));
+  fill($("workers"), loads, ({ host, pid, ready, refusal, calls, load }) => make("li", {},
+    make("span", { title: host }, `pid ${pid}`),
     make("meter", { max: 100, low: 70, high: 90, optimum: 0, value: load, "aria-label": "CPU" }),
-    make("span", { class: "note" }, ready ? `${load} % CPU, ${calls.toLocaleString()} calls` : "starting")));
+    make("span", { class: "note" }, ready ? `${load} % CPU, ${calls.toLocaleString()} calls` : refusal ?? "starting")));
 }
 
 async function showSelfCheck() {
@@ -202,7 +203,9 @@ async function upload(action, options = {}) {
 }
 
 $("enroll").onclick = () => act(async () => {
-  const { name, speech_seconds, warnings } = await upload("", { watchlist: $("watchlist").value.trim() });
+  const options = { watchlist: $("watchlist").value.trim(), [$("basis").value]: $("consent").value.trim() };
+  const { name, speech_seconds, warnings } = await upload("", options);
+  $("consent").value = ""; // It must not pass to the next person.
   return [[`Enrolled ${name}: ${speech_seconds.toFixed(1)} s of speech in all`, ...warnings].join("; ") + "."];
 });
 $("verify").onclick = () => act(async () => {
