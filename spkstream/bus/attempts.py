@@ -8,16 +8,15 @@ parallel get no more than calls in turn. An accept clears the failures before it
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterable, Set
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Set
+from typing import NamedTuple
 
 import structlog
 
-from spkstream.bus.audit import Audit
+from spkstream.bus.audit import Ask, Audit
 from spkstream.bus.call import Call, Step, Stored
-from spkstream.bus.protocol import TOO_MANY_ATTEMPTS
+from spkstream.bus.protocol import SPEAKER_DELETED, TOO_MANY_ATTEMPTS
 from spkstream.engine.result import VOICE_CHANGED, WRONG_WORDS, Result
-from spkstream.errors import StoreError
 from spkstream.store import Store
 
 log = structlog.get_logger()
@@ -51,8 +50,8 @@ class Attempts:
             self._asking.append(step)
             self._wanted.set()
 
-    async def follow(self, ask: Callable[..., Awaitable[Any]]) -> None:
-        """Serve `look_up` until cancelled. `ask(job, *arguments)` runs `job(store, *arguments)` on another thread."""
+    async def follow(self, ask: Ask) -> None:
+        """Serve `look_up` until cancelled."""
         self._wanted, failing = asyncio.Event(), False
         while await self._wanted.wait():
             self._wanted.clear()
@@ -60,7 +59,7 @@ class Attempts:
             names = [str(step.claim and step.claim.speaker) for step in steps]
             try:
                 counts, failing = await ask(Store.failed_attempts, set(names), time.time() - self._seconds), False
-            except StoreError as error:
+            except Exception as error:  # Whatever it is, claims must not wait for ever.
                 if not failing:
                     log.warning("failed attempts are counted on this gateway alone", cause=str(error))
                 counts, failing = {}, True
@@ -87,25 +86,25 @@ class Attempts:
     def settle(self, call: Call, before: Result) -> list[str]:
         """Count and record the claims of a call that has just ended. Return the accounts that call for an alert."""
         final, alerts = call.last, []
-        for name, stored in call.attempts.items():
+        for name in call.attempts if self._limit else ():
+            self._calls[name].remove(call)
+            if not self._calls[name]:
+                del self._calls[name]
+        attempts = {} if final.reason == SPEAKER_DELETED else call.attempts
+        for name, stored in attempts.items():
             # An earlier claim stands as it was left, and so does one whose call was cut off.
             last = final if name == final.speaker else call.standings.get(name) or Result("undecided", speaker=name)
             earlier = before if name == before.speaker else last
             accepted = last.decision == "accept" or (earlier.decision == "accept" and last.reason != VOICE_CHANGED)
             failed = not accepted and (_was_judged(last) or _was_judged(earlier))
             number = self._audit.add(call, last, failed=failed, matches=last is final)
-            if not self._limit:
-                continue
-            self._calls[name].remove(call)
-            if not self._calls[name]:
-                del self._calls[name]
             if last.decision == "accept":
                 self._failures.pop(name, None)
-            elif failed:
+            elif failed and self._limit:
                 self._failures[name] = [*self._failures.pop(name, [])[-self._limit :], _Failure(self._clock(), number)]
-            if last.reason == TOO_MANY_ATTEMPTS or (failed and self._failed(name, stored) >= self._limit):
+            if last.reason == TOO_MANY_ATTEMPTS or (failed and 0 < self._limit <= self._failed(name, stored)):
                 alerts.append(name)
-        if final.speaker not in call.attempts and not call.rehearsal and (final.matches or call.attempts):
+        if final.speaker not in attempts and not call.rehearsal and (final.matches or call.attempts):
             self._audit.add(call, final, failed=False, matches=True)
         return alerts
 

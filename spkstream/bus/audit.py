@@ -55,7 +55,7 @@ class Audit:
             try:
                 await self._write(ask)
                 failing = False
-            except StoreError as error:
+            except Exception as error:
                 if not failing:
                     log.warning("decisions wait for the audit log", cause=str(error))
                 failing = True

@@ -11,7 +11,7 @@ import zmq
 
 from spkstream.bus import protocol
 from spkstream.bus.address import DEFAULT_BUS, KEYS_VARIABLE, bus_endpoint
-from spkstream.bus.keys import Folder, present
+from spkstream.bus.keys import Credentials, Folder
 from spkstream.errors import BusError
 
 Message = dict[str, Any]
@@ -44,7 +44,8 @@ class Connection:
             raise
 
     def _connect(self, timeout: float) -> None:
-        present(self._socket, self.endpoint, self._keys, "client")
+        if self._keys and self.endpoint.startswith("tcp://"):
+            Credentials.read(self._keys, "client").present(self._socket)
         try:
             self._socket.connect(self.endpoint)
         except zmq.ZMQError as error:

@@ -3,6 +3,7 @@
 import socket
 import threading
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 from spkstream.bus.address import bus_endpoint, join_address, split_address
 from spkstream.bus.blocks import Message
-from spkstream.bus.keys import Role, present
+from spkstream.bus.keys import Credentials, Role
 from spkstream.bus.sockets import close_when_silent
 from spkstream.errors import BusError
 
@@ -22,6 +23,7 @@ log = structlog.get_logger()
 SILENCE_SECONDS = 6.0
 _RESOLVE_SECONDS, _RETRY_SECONDS, _REFUSED_SECONDS = 2.0, 0.25, 2.0
 _FAILED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+_EVENTS = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | _FAILED
 _UNREACHED = "it cannot be reached"
 _REFUSED = "it closed the connection: check that this is its worker bus, its `allow` setting, and the bus keys"
 
@@ -30,14 +32,14 @@ class Dial:
     """Each connection has a socket of its own, so that nothing queued for one is delivered on the next."""
 
     def __init__(
-        self, context: zmq.Context, endpoint: str, keys: Path | None, role: Role, silence: float | None
+        self, context: zmq.Context, endpoint: str, keys: Credentials | None = None, silence: float | None = None
     ) -> None:
         self.endpoint, self.up = endpoint, False
         self.fault = _UNREACHED
         """Why it is not up."""
         self.sockets: tuple[zmq.Socket, ...] = ()
         """What to wait on: the connection, and its monitor."""
-        self._context, self._keys, self._role, self._silence = context, keys, role, silence
+        self._context, self._keys, self._silence = context, keys, silence
         self._retry_at = 0.0
 
     def _connect(self) -> None:
@@ -47,8 +49,9 @@ class Dial:
         link.reconnect_ivl = round(1000 * _RETRY_SECONDS)
         if self._silence:
             close_when_silent(link, self._silence)
-        self.sockets = link, link.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | _FAILED)
-        present(link, self.endpoint, self._keys, self._role)
+        self.sockets = link, link.get_monitor_socket(_EVENTS, f"inproc://{uuid.uuid4()}")
+        if self._keys and self.endpoint.startswith("tcp://"):
+            self._keys.present(link)
         try:
             link.connect(self.endpoint)
         except zmq.ZMQError as error:
@@ -102,7 +105,7 @@ class Dialler:
     """One `Dial` for each address of these endpoints. An address that leaves the DNS is kept while it is up."""
 
     def __init__(self, context: zmq.Context, endpoints: Sequence[str], keys: Path | None, role: Role) -> None:
-        self._context, self._keys, self._role = context, keys, role
+        self._context, self._keys = context, Credentials.read(keys, role) if keys and endpoints else None
         self._found: dict[str, set[str] | None] = dict.fromkeys(map(bus_endpoint, endpoints))
         self._dials: dict[str, Dial] = {}
         self._closed = threading.Event()
@@ -115,7 +118,7 @@ class Dialler:
     def update(self) -> None:
         wanted = {address for found in self._found.values() for address in found or ()}
         for address in wanted - self._dials.keys():
-            self._dials[address] = Dial(self._context, address, self._keys, self._role, SILENCE_SECONDS)
+            self._dials[address] = Dial(self._context, address, self._keys, SILENCE_SECONDS)
         for address in [address for address, dial in self._dials.items() if not (dial.up or address in wanted)]:
             self._dials.pop(address).close()
 

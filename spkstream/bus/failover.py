@@ -5,7 +5,6 @@ audio. A worker that is lost meanwhile is a strike against the calls that it was
 a time, after the others; with two strikes, on a worker that has no other call if there is one.
 """
 
-import heapq
 from collections.abc import Callable, KeysView
 
 import numpy as np
@@ -22,7 +21,7 @@ _AT_ONCE = 64
 """Few enough that a new call's claim does not wait long behind their voiceprints."""
 _MOST_LOAD = 0.95
 """A worker that its live calls keep this busy takes up no more."""
-_EMPTY_LANE_SECONDS = 10.0
+_CLEARING_SECONDS, _EMPTY_LANE_SECONDS = 5.0, 10.0
 
 
 def _recovery(call: Call) -> Recovery:
@@ -116,7 +115,7 @@ class Failover:
     def _next(self, lane: Lane) -> list[Call]:
         if lane.load > _MOST_LOAD or any(_recovery(call).strikes for call in lane.restoring.values()):
             return []
-        chosen = []
+        chosen: list[Call] = []
         for call in lane.queued.values():
             if len(chosen) + len(lane.restoring) >= _AT_ONCE or _recovery(call).after > lane.answers:
                 return chosen
@@ -124,7 +123,12 @@ class Failover:
                 chosen.append(call)
         if chosen or lane.restoring:
             return chosen
-        return heapq.nsmallest(1, lane.queued.values(), key=lambda call: _recovery(call).strikes)
+        suspect = min(lane.queued.values(), key=lambda call: _recovery(call).strikes)
+        # The others first clear the audio that has piled up, which another loss could bring past its limit.
+        behind = self._tape.behind(1.0)
+        behind[[call.slot for call in lane.queued.values()]] = False
+        is_due = self._clock() > _recovery(suspect).struck_at + _CLEARING_SECONDS
+        return [suspect] if is_due or (lane.slots is not None and not behind[lane.slots].any()) else []
 
     def restores(self, lane: Lane) -> list[Restore]:
         """The calls that the lane's next block should open."""
@@ -141,7 +145,7 @@ class Failover:
 
     def replays(self, lane: Lane, samples: int) -> list[tuple[Call, np.ndarray]]:
         """Restored calls and their audio: about this much of it, but never a part of a call's."""
-        replays = []
+        replays: list[tuple[Call, np.ndarray]] = []
         for call in lane.restoring.values():
             if (recovery := _recovery(call)).stage == "loaded":
                 if (samples := samples - recovery.replay.size // SAMPLE_BYTES[call.encoding]) < 0 and replays:

@@ -10,7 +10,7 @@ import zmq
 
 from spkstream.bus.address import bus_endpoint, private_worker_bus
 from spkstream.bus.calls import CallTable
-from spkstream.bus.keys import credentials
+from spkstream.bus.keys import Credentials
 from spkstream.bus.links import Links
 from spkstream.bus.probes import open_probes
 from spkstream.bus.settings import ServerSettings
@@ -31,7 +31,7 @@ async def run_workers(settings: ServerSettings) -> None:
         raise SettingsError("workers must be at least 1")
     gateways = [*map(bus_endpoint, settings.gateways)] or [private_worker_bus()]
     if settings.bus_keys:
-        credentials(settings.bus_keys, "worker")
+        Credentials.read(settings.bus_keys, "worker")
     settings, stops = settings.model_copy(update={"spare_workers": 0, "max_calls": 1}), list[float]()
     with (
         private_folder() as folder,

@@ -61,7 +61,8 @@ class Jobs:
             store.note_decision(DecisionRecord.of(refused, source="verify", actor=options.get("actor")))
             return refused.to_dict()
         with self._saved(files, codec) as (_, [path]):
-            return self._engine.verify(name, path, **{"attempt": True} | options).to_dict()
+            options.setdefault("attempt", True)
+            return self._engine.verify(name, path, **options).to_dict()
 
     def identify(self, files: list[Upload], codec: list[str], **options: Any) -> dict[str, Any]:
         with self._saved(files, codec) as (_, [path]):

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
 import structlog
 import zmq
@@ -43,15 +43,19 @@ def _read(path: Path, *, secret: bool = False) -> tuple[bytes, bytes]:
     return public, private or b""
 
 
-def credentials(folder: Folder, role: Role) -> tuple[bytes, bytes, bytes]:
-    """The gateways' public key, and this role's public and secret keys."""
-    return _read(Path(folder, "gateway.key"))[0], *_read(Path(folder, f"{role}.key_secret"), secret=True)
+class Credentials(NamedTuple):
+    gateway: bytes
+    """The gateways' public key."""
+    public: bytes
+    secret: bytes
 
+    @classmethod
+    def read(cls, folder: Folder, role: Role) -> Self:
+        return cls(_read(Path(folder, "gateway.key"))[0], *_read(Path(folder, f"{role}.key_secret"), secret=True))
 
-def present(socket: zmq.Socket, endpoint: str, folder: Folder | None, role: Role) -> None:
-    """Have a socket that is about to connect prove its role, and trust only the gateways' key."""
-    if folder and endpoint.startswith("tcp://"):
-        socket.curve_serverkey, socket.curve_publickey, socket.curve_secretkey = credentials(folder, role)
+    def present(self, socket: zmq.Socket) -> None:
+        """Have a socket that is about to connect prove its role, and trust only the gateways' key."""
+        socket.curve_serverkey, socket.curve_publickey, socket.curve_secretkey = self
 
 
 class _AllowList:
@@ -82,7 +86,7 @@ def guards(context: zmq.Context, folder: Path | None) -> Iterator[tuple[Guard | 
         return
     from zmq.auth.thread import ThreadAuthenticator
 
-    _, public, secret = credentials(folder, "gateway")
+    _, public, secret = Credentials.read(folder, "gateway")
 
     def guard(domain: str) -> Guard:
         def secure(socket: zmq.Socket) -> None:

@@ -112,7 +112,7 @@ def _main(supervisor: str, gateways: Sequence[str]) -> None:
     configure_logs(settings := child.inherited_settings())
     sys.setswitchinterval(0.001)  # The longest that a loader thread keeps the audio loop waiting for the GIL.
     context = zmq.Context()
-    home = Dial(context, supervisor, None, "worker", None)
+    home = Dial(context, supervisor)
     try:
         service = _Service(settings, home, Dialler(context, gateways, settings.bus_keys, "worker"))
     except SpkstreamError as error:

@@ -121,8 +121,7 @@ class Call:
     def carry_on(self, mark: Bookmark, *, whole: bool) -> None:
         """After `resume`. If not the `whole` audio will be heard again, an accept is watched from the first frame."""
         self.standing.thresholds, self.second = mark.thresholds, mark.second
-        if not whole:
-            self.speech_before, self.marked = mark.speech, (mark.speech, 0)
+        self.speech_before, self.marked = (0, mark[-2:]) if whole else (mark.speech, (mark.speech, 0))
         if self.window_end == NEVER:
             return
         if not whole:

@@ -112,6 +112,7 @@ class Pipeline:
         if call.in_window:
             self._hearing.mark(slot)
         self._due[slot] = min(call.next_point, call.window_end)
+        self._moved_on.add(slot)
         return slot
 
     def bookmarks(self) -> list[tuple[int, Bookmark]]:

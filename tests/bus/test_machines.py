@@ -15,6 +15,7 @@ from spkstream.bus import dial as dialling
 from spkstream.bus.blocks import Block, Hello, Refusal, Report
 from spkstream.bus.client import Client
 from spkstream.bus.dial import Dial, Dialler
+from spkstream.bus.keys import Credentials
 from spkstream.bus.settings import read_settings
 from spkstream.bus.terms import read_terms, store_id
 from spkstream.demo_clips import clip
@@ -77,7 +78,7 @@ def site(engine, tmp_path_factory):
 def posing(site, keys=None, role="worker", store=None, **terms):
     """The test in a worker's place at the second gateway. It gives the connection, which is down if it was refused."""
     with zmq.Context() as context:
-        dial = Dial(context, f"tcp://127.0.0.1:{site.ports[1]}", keys, role, None)
+        dial = Dial(context, f"tcp://127.0.0.1:{site.ports[1]}", keys and Credentials.read(keys, role))
         with closing(dial):
             wait_for(lambda: dial.changed() or "closed the connection" in dial.fault)
             dial.send(Hello("elsewhere", 1, read_terms(read_settings()) | terms, store or store_id(site.own.store)))
