@@ -38,6 +38,8 @@ def listen(
             close_when_silent(socket, silence)
         if scheme == "tcp":
             check_exposure(address, allow, credentials=guard is not None, hint="give --bus-keys, or ")
+            # With a domain, ZeroMQ refuses a peer that sends no greeting. A browser's POST could pass for one.
+            socket.zap_domain = b"open"
             if guard:
                 guard(socket)
             socket.ipv6 = address.startswith("[")

@@ -29,6 +29,7 @@ class Index:
         self._member, self._files, self._rows = member, files, rows
         self._table = entries.view(np.uint64).reshape(-1, SCAN.itemsize // 8)
         self._scales, self._lengths, self._moments = (entries[field][rows] for field in ("scale", "length", "moments"))
+        cosines(self._table, rows[:0], sketch(np.ones(1, np.float32)))  # So that no live call waits for the kernel.
 
     def __len__(self) -> int:
         return self._rows.size

@@ -7,11 +7,11 @@ counts as often as its speaker was drawn, and a non-target trial as the product 
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import ndtr
 
+from spkstream.compiled import kernel
 from spkstream.lab import metrics
 from spkstream.lab.metrics import DEFAULT_COSTS, Costs
 from spkstream.lab.trials import Trials
@@ -143,7 +143,7 @@ def _edges(targets: np.ndarray, *extra: float) -> np.ndarray:
     return np.unique(np.concatenate([[-np.inf], steps, np.nextafter(steps, np.inf), extra]))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _accumulate(
     cells: np.ndarray,
     model: np.ndarray,

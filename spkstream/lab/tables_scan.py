@@ -1,7 +1,8 @@
 """Split a long table with no quotation marks into columns, making a Python string only of each distinct value."""
 
 import numpy as np
-from numba import njit
+
+from spkstream.compiled import kernel
 
 _NEWLINE, _SPACE, _TAB = b"\n \t"
 _FNV_BASIS, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
@@ -26,7 +27,7 @@ def scan(text: str, separator: str | None, width: int, rows: int) -> list[tuple[
     return columns
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _find_fields(data: np.ndarray, separator: int, starts: np.ndarray, ends: np.ndarray) -> bool:
     runs = separator == _SPACE
     other = _TAB if runs else separator
@@ -47,7 +48,7 @@ def _find_fields(data: np.ndarray, separator: int, starts: np.ndarray, ends: np.
     return True
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _pool_values(
     data: np.ndarray,
     starts: np.ndarray,

@@ -6,10 +6,13 @@ import os
 import random
 import re
 import signal
+import socket
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
 import jsonschema
+import msgpack
 import psutil
 import pytest
 from openapi_spec_validator import validate
@@ -223,6 +226,18 @@ def test_metrics_count_calls_and_carry_the_self_check(served, ask, client):
 )
 def test_another_web_site_cannot_drive_the_api(served, call_id, headers, status):
     assert served.ask("POST", f"/v1/calls/{call_id}/claim", "speaker=john", **headers)[0] == status
+
+
+def test_nor_can_it_pass_a_post_off_as_a_message_on_the_bus(served):
+    status, answer = msgpack.packb({"v": 1, "type": "status"}), b""
+    with (
+        socket.create_connection(("127.0.0.1", int(served.addresses["bus"].rpartition(":")[2])), 5) as link,
+        suppress(ConnectionResetError),
+    ):
+        link.sendall(b"POST /".ljust(81, b"x") + bytes([len(status) + 1, 0]) + status)
+        while b"ready" not in answer and (more := link.recv(4096)):
+            answer += more
+    assert b"ready" not in answer
 
 
 def test_damaged_bodies_get_clear_errors(served, call_id):
