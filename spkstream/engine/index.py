@@ -30,6 +30,7 @@ class Index:
         self._table = entries.view(np.uint64).reshape(-1, SCAN.itemsize // 8)
         self._scales, self._lengths, self._moments = entries["scale"][rows], entries["length"][rows], entries["moments"]
         self._cohort_moments = self._moments[:, :2][rows][None]
+        cosines(self._table, rows[:0], sketch(np.ones(1, np.float32)))  # So that no live call waits for the kernel.
 
     def __len__(self) -> int:
         return self._rows.size

@@ -4,10 +4,15 @@ import http.client
 import json
 import os
 import random
+import re
 import signal
+import socket
+from contextlib import suppress
+from pathlib import Path
 from urllib.parse import quote
 
 import jsonschema
+import msgpack
 import psutil
 import pytest
 from openapi_spec_validator import validate
@@ -164,6 +169,33 @@ def test_the_signature_is_that_of_the_standard_webhooks_example():
     )
 
 
+def test_the_alert_rules_name_only_metrics_and_labels_that_exist(served, client):
+    call = client.stream("linda")
+    call.push(speech("linda"))
+    call.finish()
+    wait_for(lambda: ("spkstream_self_check_rate",) in metrics(served))
+    rules, found = (Path(__file__).parents[2] / "deploy/prometheus/alerts.yaml").read_text(), metrics(served)
+    for name, values in re.findall(r'(spkstream_\w+)(?:{\s*\w+=~?"(.*?)")?', rules):
+        exported = {part for key in found if key[0] == name for part in key}
+        assert {name, *filter(None, values.split("|"))} <= exported
+
+
+def test_consent_is_kept_and_the_audit_log_pages(ask):
+    speaker, audio = "/v1/speakers/{name}", clip("john", "enrol").read_bytes()
+    ask("POST", speaker, "ana", query="?consent=", body=audio, status=400)
+    ask("POST", speaker, "ana", query=f"?consent={quote('said «yes» & signed')}", body=audio)
+    held = ask("GET", speaker, "ana")
+    assert [(each["kind"], each["text"]) for each in held["consents"]] == [("consent", "said «yes» & signed")]
+    ask("DELETE", speaker, "ana", status=204)
+    query = f"?reference={held['reference']}&since=2020-01-01"
+    first = ask("GET", "/v1/audit", query=f"{query}&limit=1")
+    rest = ask("GET", "/v1/audit", query=f"{query}&before={first['entries'][0]['number']}")
+    assert [(e["action"], e["speaker"]) for e in first["entries"]] == [("delete", None)]
+    assert ([e["action"] for e in rest["entries"]], first["more"], rest["more"]) == (["consent", "enroll"], True, False)
+    for bad in "action=fly", "since=soon", "limit=0":
+        ask("GET", "/v1/audit", query=f"?{bad}", status=400)
+
+
 def test_metrics_count_calls_and_carry_the_self_check(served, ask, client):
     key = "spkstream_calls_ended_total", "accept", "", "bus"
     before, checked = metrics(served).get(key, 0), ask("GET", "/v1/self-check")["calls"]
@@ -194,6 +226,18 @@ def test_metrics_count_calls_and_carry_the_self_check(served, ask, client):
 )
 def test_another_web_site_cannot_drive_the_api(served, call_id, headers, status):
     assert served.ask("POST", f"/v1/calls/{call_id}/claim", "speaker=john", **headers)[0] == status
+
+
+def test_nor_can_it_pass_a_post_off_as_a_message_on_the_bus(served):
+    status, answer = msgpack.packb({"v": 1, "type": "status"}), b""
+    with (
+        socket.create_connection(("127.0.0.1", int(served.addresses["bus"].rpartition(":")[2])), 5) as link,
+        suppress(ConnectionResetError),
+    ):
+        link.sendall(b"POST /".ljust(81, b"x") + bytes([len(status) + 1, 0]) + status)
+        while b"ready" not in answer and (more := link.recv(4096)):
+            answer += more
+    assert b"ready" not in answer
 
 
 def test_damaged_bodies_get_clear_errors(served, call_id):
