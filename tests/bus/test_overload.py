@@ -4,6 +4,7 @@ import socket
 import sqlite3
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,25 +17,43 @@ from tests.bus.test_calls import Bench
 from tests.serving import HOOK_SECRET, serving, wait_for
 
 
+@pytest.fixture
+def limit_after(monkeypatch):
+    """Keeps a worker this busy for some seconds, and gives its limit. Its rehearsal promised 4,000 calls a core."""
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(admission, "time", clock)
+    load = WorkerLoad(0.75, 1 / 4000)
+
+    def run(seconds, calls, busy, speed=1):
+        for _ in range(round(seconds / 0.03)):
+            clock.now += 0.03
+            load.add(0.03 * busy, 0.03 * calls * speed)
+            room = load.room(calls)
+        return calls + room
+
+    return run
+
+
 @pytest.mark.parametrize(
     ("calls", "speed", "busy", "limit"),
     [
         (0, 1, 0, 3000),  # What the rehearsal promised.
-        (1000, 1, 0.5, 1500),  # Calls cost twice that, or the core is shared.
-        (2000, 1, 0.9, 1667),
+        (1000, 1, 0.55, 1400),  # Calls cost twice that, or the core is shared.
+        (2000, 1, 0.85, 1750),
         (1000, 1, 0.1, 3000),  # Silent calls may all begin to talk.
-        (2, 1000, 1.0, 1500),  # Files sent at full speed use only the time that is to spare.
+        (2, 1000, 1.05, 1400),  # Files sent at full speed use only the time that is to spare.
+        (120, 1, 0.08, 2800),  # A block's fixed cost is not put down to its few calls.
         (10, 1, 1.0, 100),
     ],
 )
-def test_a_worker_holds_the_calls_that_fit_its_share_of_the_time(monkeypatch, calls, speed, busy, limit):
-    now = 0.0
-    monkeypatch.setattr(admission.time, "monotonic", lambda: now)
-    load = WorkerLoad(0.75, 1 / 4000)
-    for tick in range(1, 500):
-        now = 0.03 * tick
-        load.add(0.03 * busy, 0.03 * calls * speed)
-    assert calls + load.room(calls) == pytest.approx(limit, rel=0.001)
+def test_a_worker_holds_the_calls_that_fit_its_share_of_the_time(limit_after, calls, speed, busy, limit):
+    assert limit_after(90, calls, busy, speed) == pytest.approx(limit, rel=0.001)
+
+
+def test_a_worker_fills_up_with_caution_and_not_in_a_lull(limit_after):
+    assert limit_after(4, 1500, 0.6) < 0.9 * limit_after(60, 1500, 0.6)
+    limit_after(3, 1500, 0.9)
+    assert limit_after(5, 1500, 0.6) == 1500 < limit_after(10, 1500, 0.6)
 
 
 def test_the_gateway_admits_by_the_workers_reports_and_by_its_own_load():
