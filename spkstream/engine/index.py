@@ -28,8 +28,8 @@ class Index:
     def __init__(self, member: Member, files: IndexFiles, entries: np.ndarray, rows: np.ndarray) -> None:
         self._member, self._files, self._rows = member, files, rows
         self._table = entries.view(np.uint64).reshape(-1, SCAN.itemsize // 8)
-        self._scales, self._lengths, self._moments = entries["scale"][rows], entries["length"][rows], entries["moments"]
-        self._cohort_moments = self._moments[:, :2][rows][None]
+        self._scales, self._lengths = entries["scale"][rows], entries["length"][rows]
+        self._moments, self._places = entries["moments"][:, :2][rows], entries["moments"][:, 2:]
         cosines(self._table, rows[:0], sketch(np.ones(1, np.float32)))  # So that no live call waits for the kernel.
 
     def __len__(self) -> int:
@@ -44,7 +44,7 @@ class Index:
         if len(self) > size and not exhaustive:
             vector = query.unpack()[0]
             rough = cosines(self._table, self._rows, sketch(vector)) * self._lengths * np.linalg.norm(vector)
-            rough = normalise(rough[None], method, scored.moments[:, :2], self._cohort_moments)[0]
+            rough = normalise(rough[None], method, scored.moments[:, :2], self._moments[None])[0]
             chosen = np.argpartition(rough, -size)[-size:]
         found: list[tuple[str, float]] = []
         for piece in np.array_split(chosen, chosen.size // 1024 + 1):
@@ -52,7 +52,8 @@ class Index:
             wide = np.zeros((1, rows.shape[1]), np.int16)  # Zeros pass over each row's name.
             wide[:, : query.values.shape[1]] = query.values
             raw = product(Packed(rows, self._scales[piece]), Packed(wide, query.scales))
-            scores = normalise(raw, method, scored.moments, self._moments[None, self._rows[piece]])[0]
+            moments = np.hstack([self._moments[piece], self._places[self._rows[piece]]])
+            scores = normalise(raw, method, scored.moments, moments[None])[0]
             named = ((self._files.name(rows[i]), float(scores[i])) for i in np.argsort(-scores))
             found += islice((match for match in named if match[0]), top)
         return sorted(found, key=lambda match: -match[1])[:top]

@@ -81,7 +81,7 @@ def fit_channel_map(member: Member, ear: Ear, excerpts: Excerpts, rng: np.random
     with closing(Spill(excerpts.folder)) as plain, closing(Spill(excerpts.folder)) as shared:
         for samples in voices:
             plain.append(_embedded(scorer, [*map(ear.recording, (samples, excerpts.on_a_line(samples, rng)))]))
-        centre, scores = sum(piece.sum(axis=0) for piece in plain.pieces()) / (2 * len(voices)), []
+        centre, scores = np.sum([piece.sum(axis=0) for piece in plain.pieces()], axis=0) / plain.rows, []
         for number in progress(range(min(recipe.shared_channels, 2 * len(voices))), f"shared channels of {name}"):
             group = [voices[i] for i in rng.choice(len(voices), _GROUP, replace=False)]
             samples = excerpts.degrade(np.concatenate(group), rng)

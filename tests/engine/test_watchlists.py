@@ -64,7 +64,8 @@ def test_a_cut_off_index_is_rebuilt(engine):
 def test_the_shortlist_finds_what_an_exhaustive_search_finds(engine, model):
     john, rng = engine.voiceprint("john").prints["supervector"], np.random.default_rng(0)
     for number in range(150):  # Voices that share more and more of john's voiceprint.
-        values = np.where(rng.random(john.values.size) < number / 200, john.values, rng.permutation(john.values))
+        shared = rng.random(john.values.size) < 0.75 * (number / 150) ** 6
+        values = np.where(shared, john.values, rng.permutation(john.values))
         prints = {"supervector": john._replace(values=values).to_bytes()}
         engine.store.enrol(f"voice {number}", [Recording(None, 10)], model.id, prints, expected_revision=None)
     printer = Printer(model, model.members())

@@ -39,12 +39,12 @@ class EveryOther(plugin.VadStage):
 
 class Clip(plugin.FeatureStage):
     def features(self, state, stream, features, samples):
-        return np.clip(features, -1.5, 1.5)
+        return np.clip(features, -1, 1)
 
 
 class Stretch(plugin.WarpStage):
     def warps(self, state, stream, features):
-        return np.full(len(features), 1.06)
+        return np.full(len(features), 1.1)
 
 
 class Exact(plugin.FrameScoringStage):
