@@ -150,9 +150,10 @@ class Saboteur:
             f"{kind}: {moved} calls reassigned in {reassigned:.2f} s, caught up in {caught_up:.1f} s", file=sys.stderr
         )
 
-    def run(self, faults: int) -> None:
+    def run(self, faults: int, minutes: float) -> None:
+        deadline = time.monotonic() + 60 * minutes
         time.sleep(RAMP_SECONDS + 10)
-        for number in range(faults):
+        for number in itertools.takewhile(lambda _: time.monotonic() < deadline, range(faults)):
             if number == 2 * faults // 3:
                 self._until(lambda s: len(s["workers"]) == 3 and s["workers"][-1]["calls"])
                 self._time("link cut", self._proxy.cut)
@@ -198,6 +199,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=1000)
     parser.add_argument("--faults", type=int, default=50)
+    parser.add_argument("--minutes", type=float, default=60, help="begin no fault after this long")
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -215,7 +217,7 @@ def main() -> None:
         callers, saboteur = Callers(engine, calling, options.calls), Saboteur(watching, postgres, proxy)
         saboteur.healed()
         threads = stack.enter_context(ThreadPoolExecutor())
-        sabotage = threads.submit(saboteur.run, options.faults)
+        sabotage = threads.submit(saboteur.run, options.faults, options.minutes)
         enrolling = threads.submit(enrol_throughout, server.addresses["http"], sabotage.done)
         callers.play(sabotage.done)
         sabotage.result()

@@ -23,6 +23,7 @@ log = structlog.get_logger()
 MAX_LINKS = 4096
 _IDLE_TICK_SECONDS = 0.25
 _LOADING_TICK_SECONDS = 0.004
+_PROBE_SECONDS = 0.05
 
 Address = tuple[zmq.Socket, bytes]
 """One connection. ZeroMQ names each anew, so what a worker says of a connection that was lost finds no link."""
@@ -148,10 +149,10 @@ class Links:
             if not ((lane := link.lane) and link.answered):
                 continue
             is_due = now - link.ticked_at >= (self._settings.tick_ms / 1000 if lane.calls else _IDLE_TICK_SECONDS)
-            can_replay = table.failover.can_replay(lane)
+            can_replay = lane.restoring and table.failover.can_replay(lane)
             if is_due and not (can_replay and link.asked_at == link.ticked_at):
                 block, link.ticked_at = table.block(lane), now
-            elif can_replay or (lane.recovering and now - link.asked_at >= _LOADING_TICK_SECONDS):
+            elif can_replay or ((lane.queued or lane.restoring) and now - link.asked_at >= _LOADING_TICK_SECONDS):
                 block = table.catch_up(lane)
             else:
                 continue
@@ -162,6 +163,8 @@ class Links:
     def watch(self) -> None:
         now, patience = time.monotonic(), self._settings.worker_timeout_seconds
         for link in [link for link in self._links.values() if not (link.lane and link.answered)]:
+            if link.lane and now - link.asked_at < _PROBE_SECONDS:
+                continue
             if not self._send(link.address, None):
                 self._lose(link, "its connection closed, or fell silent")
             elif link.lane and now - link.asked_at > patience:

@@ -6,12 +6,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import cast
 
 import filelock
 import zmq
 
 from spkstream.bus.address import Network, bus_endpoint, check_exposure
 from spkstream.errors import BusError
+
+_EVENTS, _POLLIN = zmq.EVENTS, int(zmq.POLLIN)
 
 
 @contextmanager
@@ -85,6 +88,8 @@ def _own_path(path: Path) -> Iterator[None]:
 
 def waiting_messages(socket: zmq.Socket, seconds: float) -> Iterator[list[bytes]]:
     """Yield the messages that have arrived, for no longer than `seconds`, so that a flood starves nothing else."""
+    if not cast(int, socket.get(_EVENTS)) & _POLLIN:  # Mostly so, and this costs less than the exception.
+        return
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         try:

@@ -26,6 +26,7 @@ from spkstream.errors import BusError, SpkstreamError
 log = structlog.get_logger()
 
 _POLL_MS = 100
+_WEIGH_SECONDS = 0.2
 
 
 class _Service:
@@ -41,6 +42,7 @@ class _Service:
         self._hello = Hello(socket.gethostname(), os.getpid(), terms, store_id(engine.store))
         self._home, self._gateways, self._most_calls = home, gateways, settings.calls_per_worker
         self._process, self._waited, self._leaving = psutil.Process(), 0.0, False
+        self._memory_bytes, self._weighed_at = 0, -_WEIGH_SECONDS
         self._served: set[Dial] = set()
 
     def run(self) -> None:
@@ -101,7 +103,9 @@ class _Service:
         report.limit = self._worker.calls_of(dial) + room / max(len(self._served - {self._home}), 1)
         report.load, report.calls, report.leaving = self._load.load(calls), calls, self._leaving
         report.cpu_seconds, report.waited_seconds = time.process_time(), self._waited
-        report.memory_bytes = self._process.memory_info().rss
+        if began - self._weighed_at >= _WEIGH_SECONDS:
+            self._memory_bytes, self._weighed_at = self._process.memory_info().rss, began
+        report.memory_bytes = self._memory_bytes
         if dial is self._home:
             report.gateways = {each.endpoint: None if each in self._served else each.fault for each in self._gateways}
         dial.send(report)
