@@ -3,11 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba.core.registry import cpu_target
 
-from spkstream.compiled import inner
-from spkstream.simd import LANES, fma, load, padded, splat, spread, store, transpose
+from spkstream.compiled import aligned, inner
+from spkstream.simd import LANES, fma, load, padded, prefetch, splat, spread, store, transpose
 
 GROUP = 4
+_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+_ROWS_AT_ONCE = 2 if _TRIPLE.startswith("x86") and "+avx" not in _FEATURES else GROUP
+"""Without AVX, as in some virtual machines, the registers of x86 hold only four vectors."""
 _TILE_ROWS = np.arange(LANES, dtype=np.int64) * LANES
 
 
@@ -29,28 +33,27 @@ def banded(matrix: np.ndarray) -> Banded:
 
 def new_tile(rows: int) -> np.ndarray:
     """Return a zeroed tile that starts on a cache line."""
-    size = padded(rows) * LANES
-    space = np.zeros(size + LANES, np.float32)
-    skip = -space.ctypes.data // 4 % LANES
-    return space[skip : skip + size]
+    return aligned((padded(rows) * LANES,))
 
 
 @inner
 def multiply(weights: np.ndarray, bands: np.ndarray, tile: np.ndarray, out: np.ndarray) -> None:
     """out = matrix @ tile."""
-    for group in range(weights.shape[0]):
+    for row in range(0, weights.shape[0] * GROUP, _ROWS_AT_ONCE):
+        group = row // GROUP
         a = b = c = d = splat(0.0)
         for column in range(bands[group, 0], bands[group, 1]):
-            x, at = load(tile, column * LANES), (group * weights.shape[1] + column) * GROUP
+            x, at = load(tile, column * LANES), (group * weights.shape[1] + column) * GROUP + row % GROUP
             a = fma(spread(weights, at), x, a)
             b = fma(spread(weights, at + 1), x, b)
-            c = fma(spread(weights, at + 2), x, c)
-            d = fma(spread(weights, at + 3), x, d)
-        at = group * GROUP * LANES
-        store(out, at, a)
-        store(out, at + LANES, b)
-        store(out, at + 2 * LANES, c)
-        store(out, at + 3 * LANES, d)
+            if _ROWS_AT_ONCE == 4:
+                c = fma(spread(weights, at + 2), x, c)
+                d = fma(spread(weights, at + 3), x, d)
+        store(out, row * LANES, a)
+        store(out, (row + 1) * LANES, b)
+        if _ROWS_AT_ONCE == 4:
+            store(out, (row + 2) * LANES, c)
+            store(out, (row + 3) * LANES, d)
 
 
 @inner
@@ -72,3 +75,11 @@ def point_at_rows(first: int, count: int, width: int, starts: np.ndarray) -> Non
     """Set `starts` to the 16 rows from `first` of a (count, width) array. Past the end, the last row repeats."""
     for lane in range(LANES):
         starts[lane] = min(first + lane, count - 1) * width
+
+
+@inner
+def fetch(floats: np.ndarray, start: int, count: int) -> None:
+    """Ask for the cache lines of `count` floats from a flat index. Among thousands, a call's state is not in cache."""
+    for at in range(start, start + count - 1, LANES):
+        prefetch(floats, at)
+    prefetch(floats, start + count - 1)

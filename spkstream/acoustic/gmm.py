@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spkstream.compiled import inner, kernel, offsets_of
+from spkstream.compiled import inner, kernel, offsets_of, plain
 from spkstream.simd import LANES, exp, load, log, maximum, minimum, padded, splat, store, tagged
 from spkstream.tiles import Banded, banded, gather, multiply, new_tile, point_at_rows
 
@@ -49,7 +49,7 @@ class Gmm:
             raise ValueError(f"expected rows of {self.dimension} features, got shape {rows.shape}")
         if rows.shape[1] % LANES:
             rows = np.pad(rows, ((0, 0), (0, -self.dimension % LANES)))
-        return np.require(rows, np.float32, ["C", "W"])
+        return plain(rows, np.float32)
 
 
 class Selection(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spkstream.compiled import inner, kernel
+from spkstream.compiled import inner, kernel, plain
 from spkstream.simd import LANES, from_whole, splat, total, whole_dot
 
 _STEP = 2 * LANES
@@ -43,7 +43,7 @@ def _round(rows: np.ndarray, peaks: np.ndarray, limit: float, out: Packed) -> No
 
 
 def _pack(rows: np.ndarray, dtype: type, limit: float) -> Packed:
-    rows = np.require(rows, np.float32, ["C", "W"])
+    rows = plain(rows, np.float32)
     out = Packed(np.zeros((len(rows), packed_width(rows.shape[1])), dtype), np.empty(len(rows), np.float32))
     _round(rows, np.maximum(rows.max(axis=1), -rows.min(axis=1)), limit, out)
     return out
@@ -111,7 +111,7 @@ def product(matrix: Packed, queries: Packed, rows: np.ndarray | None = None) -> 
     if rows is None:
         _product(matrix, queries, out)
     else:
-        _chosen(matrix, queries, np.require(rows, np.int64, ["C", "W"]), out)
+        _chosen(matrix, queries, plain(rows, np.int64), out)
     return out
 
 
@@ -126,5 +126,5 @@ def _combine(matrix: Packed, weights: np.ndarray, out: np.ndarray) -> None:
 def combine(matrix: Packed, weights: np.ndarray) -> np.ndarray:
     """The weighted sum of the rows, padding included."""
     out = np.zeros(matrix.values.shape[1], np.float32)
-    _combine(matrix, np.require(weights, np.float32, ["C", "W"]).reshape(len(matrix.scales)), out)
+    _combine(matrix, plain(weights, np.float32).reshape(len(matrix.scales)), out)
     return out

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spkstream.compiled import kernel
+from spkstream.compiled import aligned, inner, kernel, plain
 from spkstream.simd import LANES, fma, load, padded, spread, store
 
 
-@kernel
-def _apply(matrix: np.ndarray, bias: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+@inner
+def map_rows(matrix: np.ndarray, bias: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """out = rows @ matrix + bias."""
     (size, width), count, stride = matrix.shape, len(rows), rows.shape[1]
     for first in range(0, count, 4):
         t, u, v, w = first, min(first + 1, count - 1), min(first + 2, count - 1), min(first + 3, count - 1)
@@ -26,6 +27,11 @@ def _apply(matrix: np.ndarray, bias: np.ndarray, rows: np.ndarray, out: np.ndarr
             store(out, w * width + at, d)
 
 
+@kernel
+def _apply(matrix: np.ndarray, bias: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    map_rows(matrix, bias, rows, out)
+
+
 class Affine(NamedTuple):
     """rows @ matrix + bias, with zeros up to whole vectors."""
 
@@ -36,7 +42,8 @@ class Affine(NamedTuple):
     def of(cls, matrix: np.ndarray, bias: np.ndarray | None = None, width: int = 0) -> "Affine":
         extra = padded(max(width, matrix.shape[1])) - matrix.shape[1]
         bias = np.zeros(matrix.shape[1]) if bias is None else bias
-        wide = np.ascontiguousarray(np.pad(matrix, ((0, 0), (0, extra))), np.float32)
+        wide = aligned((len(matrix), matrix.shape[1] + extra))
+        wide[:, : matrix.shape[1]] = matrix
         return cls(wide, np.pad(bias, (0, extra)).astype(np.float32))
 
     @classmethod
@@ -51,5 +58,5 @@ class Affine(NamedTuple):
         if rows.ndim != 2 or rows.shape[1] < len(self.matrix):
             raise ValueError(f"expected rows of {len(self.matrix)} features, got shape {rows.shape}")
         out = np.empty((len(rows), self.bias.size), np.float32)
-        _apply(self.matrix, self.bias, np.ascontiguousarray(rows, np.float32), out)
+        _apply(self.matrix, self.bias, plain(rows, np.float32), out)
         return out

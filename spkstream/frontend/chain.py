@@ -1,6 +1,6 @@
 """The front end's stages in order: packets of many calls in, the features of their speech frames out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -23,6 +23,13 @@ class Speech(NamedTuple):
     """Each row's frame number within its call."""
     features: dict[str, np.ndarray]
     """By stream: (rows, dimension rounded up to 16). The padding is zero."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Speech"]) -> "Speech":
+        """One call's consecutive pushes as one."""
+        frames = np.concatenate([part.frames for part in parts])
+        features = {name: np.concatenate([part.features[name] for part in parts]) for name in parts[0].features}
+        return cls(parts[0].slots, np.array([0, frames.size]), frames, features)
 
 
 @kernel

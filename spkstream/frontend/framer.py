@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spkstream.compiled import grown, inner, kernel
+from spkstream.compiled import grown, inner, kernel, plain
 from spkstream.frontend.settings import HOP
 from spkstream.simd import LANES
 
@@ -75,7 +75,7 @@ class Framer:
 
     def push(self, slots: np.ndarray, offsets: np.ndarray, samples: np.ndarray) -> Framed:
         """Take packet i, `samples[offsets[i]:offsets[i + 1]]`, for call `slots[i]`. A slot may repeat."""
-        slots, offsets = np.require(slots, np.int64, ["C", "W"]), np.require(offsets, np.int64, ["C", "W"])
+        slots, offsets = plain(slots, np.int64), plain(offsets, np.int64)
         if samples.dtype != np.int16 or samples.ndim != 1:
             raise ValueError(f"samples must be one row of int16, got {samples.dtype} {samples.shape}")
         if offsets.shape != (slots.size + 1,) or offsets[0] < 0 or offsets[-1] > samples.size:
@@ -83,4 +83,4 @@ class Framer:
         if (np.diff(offsets) < 0).any() or (slots.size and not 0 <= slots.min() <= slots.max() < self._kept.size):
             raise ValueError("offsets must not fall, and slots must be reserved")
         order = np.argsort(slots, kind="stable")
-        return Framed(*_frame(order, slots, offsets, np.require(samples, None, ["C", "W"]), self._pending, self._kept))
+        return Framed(*_frame(order, slots, offsets, plain(samples), self._pending, self._kept))

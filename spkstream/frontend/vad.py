@@ -12,7 +12,8 @@ import numpy as np
 from spkstream.compiled import grown, inner, kernel
 from spkstream.frontend.harmonics import FINE_BINS
 from spkstream.frontend.mfcc import BREADTH, HIGH, LEVEL, LOW, MIDDLE, PITCH, VOICING, Analysis
-from spkstream.simd import LANES, fma, load, maximum, splat, spread, store, total
+from spkstream.simd import LANES, fma, load, maximum, prefetch, splat, spread, store, total
+from spkstream.tiles import fetch
 
 BLOCK = 8
 _AHEAD = 4
@@ -195,6 +196,21 @@ def _judge(call: np.void, block: int, gate: Gate, speech: np.ndarray, trace: np.
     return at + count
 
 
+@inner
+def _fetch_call(call: np.void, new: int) -> None:
+    """Ask for what this many new frames will touch."""
+    n = call["frames"]
+    fetch(call["cues"], n // BLOCK % _HELD * CUES, CUES)
+    fetch(call["levels"], 0, _HELD * BLOCK)
+    if n % 4 + new >= 4:
+        for lag in (0, 1, 2, 4, 8):
+            fetch(call["fine"], (n // 4 + _SNAPSHOTS - lag) % _SNAPSHOTS * FINE_BINS, FINE_BINS)
+        fetch(call["norms"], 0, 2 * _SNAPSHOTS)
+    if n % BLOCK + new >= BLOCK:
+        fetch(call["cues"], (n // BLOCK + 1) % _HELD * CUES, CUES)
+        fetch(call["inputs"], 0, GATE_INPUTS)
+
+
 @kernel
 def _detect(
     state: np.ndarray, slots: np.ndarray, offsets: np.ndarray, heard: Analysis, gate: Gate, end: bool, trace: np.ndarray
@@ -203,6 +219,10 @@ def _detect(
     bounds = np.zeros(slots.size + 1, np.int64)
     at = 0
     for i in range(slots.size):
+        if i + 1 < slots.size:
+            _fetch_call(state[slots[i + 1]], offsets[i + 2] - offsets[i + 1])
+        if i + 2 < slots.size:
+            prefetch(state[slots[i + 2]]["last"], 0)
         call = state[slots[i]]
         for t in range(offsets[i], offsets[i + 1]):
             _hear(call, heard.rows[t], heard.fine[t])

@@ -66,6 +66,20 @@ def test_map_means_and_best_five_scoring_follow_their_definitions(size, dimensio
     np.testing.assert_allclose(ratios, [[expected, 0, expected]], rtol=1e-3)
 
 
+@SHAPES
+def test_many_claims_score_as_each_does_alone(size, dimension):
+    (ubm, frames), rng = mixture(size, dimension), np.random.default_rng(0)
+    rows = [adapt.speaker_row(ubm, rng.normal(0, 0.1, ubm.means.shape), unit) for unit in rng.uniform(0.3, 2, 37)]
+    speakers, who = np.pad(rows, ((0, 0), (7, 0))), rng.integers(-1, 37, (4, 41))
+    who[2] = -1
+    runs = adapt.Runs(np.array([0, 150, 150, 160]), np.array([150, 150, 160, 203]), np.arange(4))
+    given = adapt.units_of(ubm), ubm.pad(frames), select(ubm, frames), runs, speakers
+
+    alone = np.hstack([adapt.log_ratios(*given, claim[:, None], 7) for claim in who.T])
+
+    np.testing.assert_allclose(adapt.log_ratios(*given, who, 7), alone, atol=1e-4)
+
+
 def test_em_takes_scikit_learns_steps():
     start, _ = mixture(6, 5)
     frames = mixture(4, 5, seed=1)[0].sample(3001, np.random.default_rng(2)).astype(np.float32)
