@@ -36,8 +36,9 @@ def check_samples(samples: np.ndarray) -> None:
         raise AudioError(f"float samples must lie in -1..1, but these reach {peak:.6g}; scale them or pass int16")
 
 
-def _quantise(scaled: np.ndarray) -> np.ndarray:
-    return np.clip(np.rint(scaled), -FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
+def quantise(scaled: np.ndarray) -> np.ndarray:
+    """Round to int16, overwriting `scaled`."""
+    return np.rint(scaled, out=scaled).clip(-FULL_SCALE, FULL_SCALE - 1, out=scaled).astype(np.int16)
 
 
 class Converter:
@@ -74,7 +75,7 @@ class Converter:
         else:
             check_samples(chunk)
             scaled = np.multiply(chunk, FULL_SCALE, dtype=np.float32)
-        return _quantise(scaled if self._resampler is None else self._resampler.resample_chunk(scaled))
+        return quantise(scaled if self._resampler is None else self._resampler.resample_chunk(scaled))
 
     def flush(self) -> np.ndarray:
         """End the stream and return the samples held back. The next push starts a new stream."""
@@ -82,4 +83,4 @@ class Converter:
             return np.empty(0, np.int16)
         rest = self._resampler.resample_chunk(np.empty(0, np.float32), last=True)
         self._resampler.clear()
-        return _quantise(rest)
+        return quantise(rest)

@@ -9,11 +9,10 @@ from collections.abc import Collection, Sequence
 from typing import Literal, TypeVar, get_args
 
 import numpy as np
-import soundfile
-import soxr
 
 from spkstream.audio import RATE, amr, g711
-from spkstream.compiled import kernel
+from spkstream.audio.convert import quantise
+from spkstream.audio.filters import convolve, smooth
 
 T = TypeVar("T")
 Kind = Literal["room", "noise", "handset", "codec", "loss"]
@@ -24,6 +23,7 @@ _CODEC_ODDS = (0.25, 0.15, 0.32, 0.12, 0.08, 0.08)
 _CHANCES: dict[Kind, float] = {"room": 0.3, "noise": 0.8, "handset": 0.9, "codec": 0.7, "loss": 0.15}
 _PACKET = 160
 _FULL_SCALE = 32768
+_STEPS, _HERTZ, _WINDOW = np.linspace(0, 1, 65), np.linspace(1, RATE / 2, 65), np.hanning(129)[:-1]
 
 
 def to_floats(samples: np.ndarray) -> np.ndarray:
@@ -31,7 +31,7 @@ def to_floats(samples: np.ndarray) -> np.ndarray:
 
 
 def to_int16(audio: np.ndarray) -> np.ndarray:
-    return np.clip(np.rint(audio * _FULL_SCALE), -_FULL_SCALE, _FULL_SCALE - 1).astype(np.int16)
+    return quantise(audio * _FULL_SCALE)
 
 
 def pick(choices: Sequence[T], rng: np.random.Generator) -> T:
@@ -42,36 +42,23 @@ def _rms(audio: np.ndarray) -> float:
     return float(np.sqrt(audio @ audio / max(audio.size, 1))) + 1e-9
 
 
-def convolve(audio: np.ndarray, response: np.ndarray) -> np.ndarray:
-    """Filter by overlap-add, keeping the length."""
-    from scipy import fft
-
-    size = max(2048, 1 << (4 * response.size).bit_length() - 1)
-    hop = size - response.size + 1
-    pieces = np.pad(audio, (0, -audio.size % hop)).reshape(-1, hop)
-    out = fft.irfft(fft.rfft(pieces, size) * fft.rfft(response.astype(np.float32), size))
-    out[1:, : size - hop] += out[:-1, hop:]
-    return out[:, :hop].ravel()[: audio.size]
-
-
 def _filter_of(decibels: np.ndarray) -> np.ndarray:
     """A linear-phase filter with these gains at 65 even steps from 0 to 4 kHz."""
-    return np.roll(np.fft.irfft(10 ** (decibels / 20)), 64) * np.hanning(129)[:-1]
+    return np.fft.irfft(10 ** (decibels / 20)).reshape(2, -1)[::-1].ravel() * _WINDOW
 
 
 def _ripple(rng: np.random.Generator, depth: float) -> np.ndarray:
     knots = rng.integers(4, 13)
-    return np.interp(np.linspace(0, knots - 1, 65), np.arange(knots), rng.uniform(-depth, depth, knots))
+    return np.interp(_STEPS * (knots - 1), np.arange(knots), rng.uniform(-depth, depth, knots))
 
 
 def handset(audio: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Another microphone: an uneven, tilted response, usually a telephone band, and sometimes overload."""
-    hertz = np.linspace(1, RATE / 2, 65)
-    gains = _ripple(rng, rng.uniform(2, 9)) + rng.uniform(-5, 5) * np.linspace(-1, 1, 65)
+    gains = _ripple(rng, rng.uniform(2, 9)) + rng.uniform(-5, 5) * (2 * _STEPS - 1)
     if rng.random() < 0.8:
         order = rng.integers(2, 7)
-        gains -= 10 * np.log10(1 + (rng.uniform(100, 420) / hertz) ** (2 * order))
-        gains -= 10 * np.log10(1 + (hertz / rng.uniform(3000, 3900)) ** (10 * order))
+        gains -= 10 * np.log10(1 + (rng.uniform(100, 420) / _HERTZ) ** (2 * order))
+        gains -= 10 * np.log10(1 + (_HERTZ / rng.uniform(3000, 3900)) ** (10 * order))
     audio = convolve(audio, _filter_of(gains))
     if rng.random() < 0.15:
         limit = np.float32(_rms(audio) * rng.uniform(2, 6))
@@ -91,16 +78,10 @@ def room(audio: np.ndarray, rng: np.random.Generator, responses: Sequence[np.nda
     return convolve(audio, tail)
 
 
-@kernel
-def _smooth(audio: np.ndarray, pole: float) -> None:
-    for i in range(1, audio.size):
-        audio[i] += np.float32(pole) * audio[i - 1]
-
-
 def coloured_noise(size: int, rng: np.random.Generator) -> np.ndarray:
     """Steady noise, from hiss to rumble."""
     noise = rng.standard_normal(min(size, 4 * RATE), np.float32)
-    _smooth(noise, rng.uniform(-0.2, 0.98))
+    smooth(noise, rng.uniform(-0.2, 0.98))
     return np.resize(convolve(noise, _filter_of(_ripple(rng, 8))), size)
 
 
@@ -119,6 +100,7 @@ def add_noise(audio: np.ndarray, noise: np.ndarray, snr: float) -> np.ndarray:
 
 def _through_ffmpeg(samples: np.ndarray, encoder: str, decoder: str, bit_rate: int) -> np.ndarray:
     import av
+    import soxr
 
     coder, player = av.CodecContext.create(encoder, "w"), av.CodecContext.create(decoder, "r")
     assert isinstance(coder, av.AudioCodecContext) and isinstance(player, av.AudioCodecContext)
@@ -138,12 +120,14 @@ def codec(audio: np.ndarray, name: str, rng: np.random.Generator) -> np.ndarray:
     """Encode and decode with one of `CODECS`, at a bit rate that telephones and recorders use."""
     samples = to_int16(audio)
     if name == "ulaw":
-        return to_floats(g711.ULAW[g711.encode_ulaw(samples)])
+        return to_floats(g711.ULAW.take(g711.encode_ulaw(samples)))
     if name == "alaw":
-        return to_floats(g711.ALAW[g711.encode_alaw(samples)])
+        return to_floats(g711.ALAW.take(g711.encode_alaw(samples)))
     if name == "amr":
         return to_floats(amr.round_trip(samples, int(rng.choice(amr.BIT_RATES))))
     if name == "gsm":
+        import soundfile
+
         coded = io.BytesIO()
         soundfile.write(coded, samples, RATE, "GSM610", format="WAV")
         coded.seek(0)
@@ -157,9 +141,8 @@ def codec(audio: np.ndarray, name: str, rng: np.random.Generator) -> np.ndarray:
 
 def line(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """An ordinary telephone line, for int16 samples: a sharp band of about 300 to 3400 Hz, then G.711."""
-    hertz = np.linspace(1, RATE / 2, 65)
-    gains = -10 * np.log10(1 + (rng.uniform(200, 360) / hertz) ** (2 * rng.integers(3, 9)))
-    gains -= 10 * np.log10(1 + (hertz / rng.uniform(3250, 3650)) ** (20 * rng.integers(2, 6)))
+    gains = -10 * np.log10(1 + (rng.uniform(200, 360) / _HERTZ) ** (2 * rng.integers(3, 9)))
+    gains -= 10 * np.log10(1 + (_HERTZ / rng.uniform(3250, 3650)) ** (20 * rng.integers(2, 6)))
     return to_int16(codec(convolve(to_floats(samples), _filter_of(gains)), "ulaw", rng))
 
 
@@ -173,6 +156,8 @@ def lose_packets(audio: np.ndarray, share: float, rng: np.random.Generator) -> n
 
 def change_speed(samples: np.ndarray, factor: float) -> np.ndarray:
     """Play int16 samples faster. Pitch and formants move too, so the result is a new voice."""
+    import soxr
+
     return samples if factor == 1 else to_int16(soxr.resample(to_floats(samples), RATE * factor, RATE))
 
 

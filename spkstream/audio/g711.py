@@ -1,5 +1,8 @@
 """ITU-T G.711. Decode by indexing a table with the bytes: `ULAW[np.frombuffer(payload, np.uint8)]`."""
 
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
 
 from spkstream.errors import AudioError
@@ -30,24 +33,37 @@ def to_linear(encoding: str, audio: bytes) -> bytes:
     return audio if encoding == "s16le" else TABLES[encoding][np.frombuffer(audio, np.uint8)].astype("<i2").tobytes()
 
 
-def _widen(samples: np.ndarray) -> np.ndarray:
+@cache
+def _every_code(codes: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    return codes(np.arange(1 << 16, dtype=np.uint16).view(np.int16).astype(np.int32))
+
+
+def _encode(samples: np.ndarray, codes: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     if samples.dtype != np.int16:
         raise AudioError(f"G.711 encodes int16 samples, not {samples.dtype}")
-    return samples.astype(np.int32)
+    return _every_code(codes).take(samples.view(np.uint16))
 
 
 def encode_ulaw(samples: np.ndarray) -> np.ndarray:
     """Encode int16 samples as mu-law, one uint8 each."""
-    linear = _widen(samples) >> 2
+    return _encode(samples, _ulaw_codes)
+
+
+def encode_alaw(samples: np.ndarray) -> np.ndarray:
+    """Encode int16 samples as A-law, one uint8 each."""
+    return _encode(samples, _alaw_codes)
+
+
+def _ulaw_codes(samples: np.ndarray) -> np.ndarray:
+    linear = samples >> 2
     magnitude = np.minimum(np.abs(linear) + (_ULAW_BIAS >> 2), 0x1FFF)
     segment = np.frexp(magnitude)[1] - 6
     code = segment << 4 | magnitude >> (segment + 1) & 15
     return (code ^ np.where(linear < 0, 0x7F, 0xFF)).astype(np.uint8)
 
 
-def encode_alaw(samples: np.ndarray) -> np.ndarray:
-    """Encode int16 samples as A-law, one uint8 each."""
-    linear = _widen(samples) >> 3
+def _alaw_codes(samples: np.ndarray) -> np.ndarray:
+    linear = samples >> 3
     magnitude = np.where(linear < 0, ~linear, linear)
     segment = np.maximum(np.frexp(magnitude)[1] - 5, 0)
     code = segment << 4 | magnitude >> np.maximum(segment, 1) & 15

@@ -16,7 +16,7 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("taps", [1, 128, 4000])
+@pytest.mark.parametrize("taps", [1, 17, 128, 256, 257, 4000])
 def test_convolution_is_scipys(rng, taps):
     response = rng.normal(size=taps)
 
