@@ -37,8 +37,8 @@ def voice_of(ear: Ear, recordings: Sequence[Heard]) -> Voice:
         total = sum(piece.size for piece, _ in pieces)
         count = max(min(round(len(pieces) * _COPIED / max(total, 1)), _MOST_COPIES * len(pieces)), 1)
         rng = np.random.default_rng(zlib.crc32(b"".join(piece[::50].tobytes() for piece, _ in pieces)))
-        chosen = (pieces[number * len(pieces) // count] for number in range(count))
-        return [ear.recording(_DEGRADE(piece, rng), text) for piece, text in chosen]
+        chosen = [pieces[number * len(pieces) // count] for number in range(count)]
+        return ear.recordings([_DEGRADE(piece, rng) for piece, _ in chosen], [text for _, text in chosen])
 
     return Voice(recordings, degrade)
 

@@ -1,6 +1,6 @@
 """A trained stream of features, and the speech of calls and recordings as scorers see it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
@@ -9,6 +9,7 @@ import numpy as np
 
 from spkstream.acoustic import adapt
 from spkstream.acoustic.gmm import Gmm, Selection, log_likelihoods, select
+from spkstream.compiled import offsets_of
 from spkstream.engine.faults import PluginError
 from spkstream.engine.recipe import StreamRecipe
 from spkstream.engine.stages import Stage
@@ -111,6 +112,23 @@ class Heard(Block):
     def __init__(self, speech: Speech, streams: Mapping[str, Stream], samples: np.ndarray, text: str) -> None:
         super().__init__(speech, streams)
         self.samples, self.text = samples, text
+        self._among: tuple[Block, slice] | None = None
+
+    @classmethod
+    def among(cls, block: Block, call: int, samples: np.ndarray, text: str) -> Self:
+        """One of the whole recordings that a block holds. They share each UBM's pass."""
+        rows = slice(*block.speech.offsets[call : call + 2].tolist())
+        frames, features = block.speech.frames[rows], {name: f[rows] for name, f in block.speech.features.items()}
+        speech = Speech(np.zeros(1, np.int64), np.array([0, frames.size]), frames, features)
+        heard = cls(speech, block.streams, samples, text)
+        heard._among = block, rows
+        return heard
+
+    def selection(self, stream: str) -> Selection:
+        if self._among and stream not in self._selections:
+            block, rows = self._among
+            self._selections[stream] = Selection(*(part[rows] for part in block.selection(stream)))
+        return super().selection(stream)
 
     @property
     def spoken(self) -> np.ndarray:
@@ -171,7 +189,22 @@ class Ear:
 
     def recording(self, samples: np.ndarray, text: str = "") -> Heard:
         """Hear a whole recording, in slot 0."""
-        heard = Heard(self._changed(self.front.recording(samples)), self.streams, samples, text).staged(self._staging)
+        return self.whole(self.front.recording(samples), samples, text)
+
+    def recordings(self, audio: Sequence[np.ndarray], texts: Sequence[str]) -> list[Heard]:
+        """Hear short recordings together, which is quicker than in turn. This uses a slot for each."""
+        self.front.reserve(len(audio))
+        for slot in range(len(audio)):
+            self.front.reset(slot)
+        offsets = offsets_of([samples.size for samples in audio])
+        block = self.block(np.arange(len(audio)), offsets, np.concatenate(audio), end=True)
+        if failed := block.faults.keys() & range(len(audio)):
+            raise PluginError(block.faults[min(failed)])
+        return [Heard.among(block, slot, *given) for slot, given in enumerate(zip(audio, texts, strict=True))]
+
+    def whole(self, speech: Speech, samples: np.ndarray, text: str = "") -> Heard:
+        """Make a recording of all that `front` has just heard in slot 0."""
+        heard = Heard(self._changed(speech), self.streams, samples, text).staged(self._staging)
         if 0 in heard.faults:
             raise PluginError(heard.faults[0])
         return heard

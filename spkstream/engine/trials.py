@@ -1,18 +1,22 @@
 """Scoring recordings against many voiceprints at once, for trial lists and calibration."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from spkstream.acoustic.adapt import Runs
+from spkstream.audio import RATE
+from spkstream.compiled import offsets_of
 from spkstream.engine.hearing import BATCH, Hearing, Scored
 from spkstream.engine.model import Member, Model
 from spkstream.engine.streams import Block, Heard
 from spkstream.engine.voiceprint import Roster, Voiceprint
 
 _NO_SAMPLES = np.zeros(0, np.int16)
+_TOGETHER = 60 * RATE
+"""Short tests go through the kernels together, up to about this many samples."""
 
 
 class Test(NamedTuple):
@@ -41,15 +45,25 @@ class TrialScorer:
         self._hearing.reserve(BATCH)
         self._ear.front.reserve(BATCH)
 
-    def _blocks(self, slot: int, test: Test) -> Iterator[Block]:
+    def _start(self, slot: int, test: Test) -> Iterator[tuple[np.ndarray, bool]]:
+        """Begin a test, and yield its blocks of audio, each with whether it is the last."""
         self._ear.front.reset(slot)
         self._hearing.start(slot, self._rows[test.claims], test.text)
         blocks = iter(test.blocks)
         samples: np.ndarray | None = next(blocks, _NO_SAMPLES)
         while samples is not None:
             following = next(blocks, None)
-            yield self._ear.block(np.array([slot]), np.array([0, samples.size]), samples, end=following is None)
+            yield samples, following is None
             samples = following
+
+    def _block(self, audio: Mapping[int, np.ndarray], end: bool) -> Block:
+        """Hear samples, by slot."""
+        offsets = offsets_of([samples.size for samples in audio.values()])
+        return self._ear.block(np.array([*audio]), offsets, np.concatenate([*audio.values()]), end=end)
+
+    def _absorb(self, audio: Mapping[int, np.ndarray], end: bool) -> None:
+        speech = (block := self._block(audio, end)).speech
+        self._hearing.absorb(block, Runs(speech.offsets[:-1], speech.offsets[1:], speech.slots))
 
     def _outcomes(self, tests: Sequence[Test], *, window: bool = False) -> Iterator[Outcome]:
         found, seconds = self._hearing.score(np.arange(len(tests)), window=window)
@@ -64,11 +78,16 @@ class TrialScorer:
         """Score all the speech of each test, in order."""
         tests = iter(tests)
         while batch := list(islice(tests, BATCH)):
+            endings: dict[int, np.ndarray] = {}
             for slot, test in enumerate(batch):
-                for block in self._blocks(slot, test):
-                    self._hearing.absorb(
-                        block, Runs(block.speech.offsets[:-1], block.speech.offsets[1:], block.speech.slots)
-                    )
+                for samples, end in self._start(slot, test):
+                    if end:
+                        endings[slot] = samples
+                    else:
+                        self._absorb({slot: samples}, False)
+                if slot == len(batch) - 1 or sum(samples.size for samples in endings.values()) >= _TOGETHER:
+                    self._absorb(endings, True)
+                    endings = {}
             yield from self._outcomes(batch)
 
     def along(self, test: Test, points: Sequence[int] = (), window: int = 0) -> Iterator[tuple[bool, Outcome]]:
@@ -77,7 +96,8 @@ class TrialScorer:
         Yields whether the outcome is a window's, and the outcome.
         """
         heard = 0
-        for block in self._blocks(0, test):
+        for samples, last in self._start(0, test):
+            block = self._block({0: samples}, last)
             first, end = heard, heard + block.speech.frames.size
             edges = range(-(-(first + 1) // window) * window, end + 1, window) if window else range(0)
             for stop in sorted({*edges, *(point for point in points if first < point <= end), end}):
