@@ -17,6 +17,7 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 
 _NOTICE = "SPKSTREAM_COMPILE_NOTICE"
 """The command sets it to the path of a file, which the first of its processes to compile creates."""
@@ -26,15 +27,26 @@ class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._beside = Path(inspect.getfile(function)).with_name("__pycache__")
+        self._ours = function.__module__.startswith("spkstream.")
+
+    def _load(self, signature: Any, context: Any) -> Any:
+        """Before it loads, numba imports all that it could compile, which takes longer than a whole `verify`.
+
+        Our own kernels need only its allocator. A plugin's may need more, such as the symbols for hashing.
+        """
+        if not self._ours:
+            return super().load_overload(signature, context)
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        found = super().load_overload(signature, context)
+        found = self._load(signature, context)
         if found is None and not os.access(self._beside, os.W_OK):
             installed, impl = copy(self), self._impl
             stamp = impl.locator.get_source_stamp()
             installed._cache_file = IndexDataCacheFile(str(self._beside), impl.filename_base, stamp)
             with suppress(OSError):
-                found = FunctionCache.load_overload(installed, signature, context)
+                found = installed._load(signature, context)
         if found is None:
             announce()
         return found

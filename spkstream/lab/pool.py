@@ -1,5 +1,6 @@
 """Running independent pieces of work on several processes or on a cluster, with the same results as on one."""
 
+import importlib
 import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -9,9 +10,15 @@ from typing import TypeVar
 from spkstream.errors import SettingsError, SpkstreamError
 from spkstream.lab.cluster import Cluster
 from spkstream.lab.progress import progress
+from spkstream.startup import importing
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+def _import(module: str) -> None:
+    with importing():
+        importlib.import_module(module)
 
 
 class Pool:
@@ -35,6 +42,12 @@ class Pool:
             self._executor.shutdown(cancel_futures=True)
         if self._cluster:
             self._cluster.close()
+
+    def prepare(self, module: str) -> None:
+        """Start the processes now and have them import the work's module, while this one reads its lists."""
+        for _ in range(self.jobs):
+            if self._executor:
+                self._executor.submit(_import, module)
 
     def map(self, function: Callable[[T], R], items: Sequence[T], task: str) -> Iterator[R]:
         """Yield the results in order, under a progress bar."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -34,9 +35,18 @@ class TrialScores:
     """Of speech in each trial's test."""
 
 
+_AT_HAND: WeakValueDictionary[tuple[Path, str], Model] = WeakValueDictionary()
+
+
+def _key(model: Model) -> tuple[Path, str]:
+    """Name a model for a piece of work. Only another process has to read it again."""
+    _AT_HAND[key := (model.folder, model.id)] = model
+    return key
+
+
 @lru_cache(1)
 def _model(folder: Path, model_id: str) -> Model:
-    return Model(folder)
+    return _AT_HAND.get((folder, model_id)) or Model(folder)
 
 
 def _least_speech(model: Model, scorers: Sequence[str]) -> float:
@@ -109,7 +119,7 @@ def enrol_models(
     listed = _listed(trials.models, enrolments, "enrolment")
     _check_words(model, scorers, (utterance for utterances in listed for utterance in utterances), tests=False)
     pieces = _pieces(listed, pool)
-    work = partial(_enrol, (model.folder, model.id), scorers)
+    work = partial(_enrol, _key(model), scorers)
     return [found for piece in pool.map(work, pieces, "enrolling") for found in piece]
 
 
@@ -134,9 +144,7 @@ def score_tests(
         pieces.append(([voiceprints[number] for number in used], played))
     columns = _columns(model, scorers)
     table = np.full((len(trials), len(columns) + 1), np.nan)
-    table[order] = np.concatenate(
-        [table[:0], *pool.map(partial(_score, (model.folder, model.id), scorers), pieces, "scoring")]
-    )
+    table[order] = np.concatenate([table[:0], *pool.map(partial(_score, _key(model), scorers), pieces, "scoring")])
     return TrialScores(dict(zip(columns, table.T[:-1], strict=True)), np.nan_to_num(table[:, -1]))
 
 

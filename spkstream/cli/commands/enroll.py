@@ -14,6 +14,7 @@ from spkstream.cli.options import (
     ModelOption,
     StoreOption,
 )
+from spkstream.startup import importing
 
 
 def enroll(
@@ -34,8 +35,9 @@ def enroll(
     model: ModelOption = None,
 ) -> None:
     """Enrol a speaker from recordings."""
-    from spkstream import Engine
-    from spkstream.audio import Capture
+    with importing():
+        from spkstream import Engine
+        from spkstream.audio import Capture
 
     words = text if text and len(text) > 1 else "".join(text or ())
     with Engine(store, model, {"keep_speech": keep_speech}) as engine:

@@ -9,6 +9,7 @@ import typer
 
 from spkstream.cli.options import JsonOption
 from spkstream.errors import SettingsError
+from spkstream.startup import importing
 
 
 def evaluate(
@@ -22,8 +23,9 @@ def evaluate(
     c_fa: Annotated[float, typer.Option(help="The cost of a false accept.")] = 1.0,
 ) -> None:
     """Measure EER, minDCF, actDCF and Cllr, with confidence intervals."""
-    from spkstream.lab.metrics import Costs
-    from spkstream.lab.metrics_evaluation import evaluate_files
+    with importing():
+        from spkstream.lab.metrics import Costs
+        from spkstream.lab.metrics_evaluation import evaluate_files
 
     if report and report.resolve() in [path.resolve() for path in (scores, trials, against) if path]:
         raise SettingsError(f"the report would overwrite {report}, which is an input")

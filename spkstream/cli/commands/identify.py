@@ -6,6 +6,7 @@ import typer
 
 from spkstream.cli.options import ChannelOption, CodecOption, JsonOption, ModelOption, StoreOption
 from spkstream.cli.results import EXIT_STATUS, format_result
+from spkstream.startup import importing
 
 
 def identify(
@@ -20,8 +21,9 @@ def identify(
     model: ModelOption = None,
 ) -> None:
     """Find who is speaking. Exits 0 on a match, 1 for nobody, 2 on an error, 3 if there is too little speech."""
-    from spkstream import Engine
-    from spkstream.audio import Capture
+    with importing():
+        from spkstream import Engine
+        from spkstream.audio import Capture
 
     with Engine(store, model, {"false_alarm_rate": false_alarm_rate}) as engine:
         found = engine.identify(Capture(audio, codec or ()), watchlist=watchlist, top=top, channel=channel)

@@ -6,6 +6,7 @@ import typer
 from spkstream.cli.cluster_option import ClusterOption
 from spkstream.cli.options import JobsOption, ModelOption, ScorerOption
 from spkstream.cli.server_options import FalseAcceptRateOption
+from spkstream.startup import importing
 
 
 def score(
@@ -23,24 +24,28 @@ def score(
 
     Without --scorer, a model's cascade is run, and the false-accept rate sets which trials are in doubt.
     """
-    import numpy as np
-
-    from spkstream.engine.model import Model
-    from spkstream.engine.policy import Policy
     from spkstream.lab.pool import Pool
-    from spkstream.lab.scoring import cascade_scores, enrol_models, fused_scores, score_tests
-    from spkstream.lab.trials import read_enrolments, read_tests, read_trials, write_scores
 
-    loaded = Model(model)
-    members, cascade = loaded.members(scorer), None if scorer else loaded.cascade()
-    policy = Policy.parse({} if false_accept_rate is None else {"false_accept_rate": false_accept_rate}, "options")
-    names = [member.name for member in members]
-    if len(members) > 1:
-        loaded.calibration(members)
-    elif loaded.find_calibration(members) is None:
-        typer.echo(f"{names[0]} has no calibration in this model, so these scores are not likelihood ratios", err=True)
-    wanted, enrolments, tests = read_trials(trials), read_enrolments(enroll), read_tests(test)
     with Pool(jobs, cluster) as pool:
+        pool.prepare("spkstream.lab.scoring")
+        with importing():
+            import numpy as np
+
+            from spkstream.engine.model import Model
+            from spkstream.engine.policy import Policy
+            from spkstream.lab.scoring import cascade_scores, enrol_models, fused_scores, score_tests
+            from spkstream.lab.trials import read_enrolments, read_tests, read_trials, write_scores
+
+        loaded = Model(model)
+        members, cascade = loaded.members(scorer), None if scorer else loaded.cascade()
+        policy = Policy.parse({} if false_accept_rate is None else {"false_accept_rate": false_accept_rate}, "options")
+        names = [member.name for member in members]
+        if len(members) > 1:
+            loaded.calibration(members)
+        elif loaded.find_calibration(members) is None:
+            notice = f"{names[0]} has no calibration in this model, so these scores are not likelihood ratios"
+            typer.echo(notice, err=True)
+        wanted, enrolments, tests = read_trials(trials), read_enrolments(enroll), read_tests(test)
         voiceprints = enrol_models(loaded, [*names, cascade[0].name] if cascade else names, enrolments, wanted, pool)
         if cascade:
             scores, doubted = cascade_scores(loaded, voiceprints, tests, wanted, policy.false_accept_rate, pool)

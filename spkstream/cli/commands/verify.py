@@ -5,6 +5,7 @@ import typer
 
 from spkstream.cli.options import ChannelOption, CodecOption, JsonOption, ModelOption, ScorerOption, StoreOption
 from spkstream.cli.results import EXIT_STATUS, format_result
+from spkstream.startup import importing
 
 
 def verify(
@@ -22,8 +23,9 @@ def verify(
     model: ModelOption = None,
 ) -> None:
     """Check a recording against a claimed speaker. Exits 0 to accept, 1 to reject, 2 on an error, 3 if undecided."""
-    from spkstream import Engine
-    from spkstream.audio import Capture
+    with importing():
+        from spkstream import Engine
+        from spkstream.audio import Capture
 
     with Engine(store, model, {"false_accept_rate": false_accept_rate, "scorers": scorer}) as engine:
         result = engine.verify(name, Capture(audio, codec or ()), channel=channel, text=text)
