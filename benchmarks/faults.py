@@ -11,6 +11,7 @@ import argparse
 import itertools
 import json
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -33,6 +34,7 @@ from spkstream.bus.connection import Connection, Message
 from spkstream.bus.load import PACKET_SAMPLES, PACKET_SECONDS, conversation
 from spkstream.cli.key_folder import KeyFolder
 from spkstream.demo_clips import VOICES, clip
+from spkstream.engine.model import BUILT_IN
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.bus.proxy import Proxy
@@ -207,8 +209,10 @@ def main() -> None:
         postgres, keys = stack.enter_context(Postgres()), folder / "keys"
         KeyFolder(keys).create([])
         # Many calls claim each account at once, which the limit on attempts would refuse.
-        (folder / "settings.toml").write_text(f'store = "{postgres.url()}"\nbus_keys = "keys"\nfailed_attempts = 0\n')
-        engine = stack.enter_context(Engine(postgres.url()))
+        settings = f'store = "{postgres.url()}"\nmodel = "model"\nbus_keys = "keys"\nfailed_attempts = 0\n'
+        (folder / "settings.toml").write_text(settings)
+        model = shutil.copytree(BUILT_IN, folder / "model")  # Each restarted worker reads it again.
+        engine = stack.enter_context(Engine(postgres.url(), model))
         enrol_copies(engine, COPIES)
         server = stack.enter_context(running(folder, "serve", *LOOPBACK, "--workers", 2, "--worker-bus", "127.0.0.1:0"))
         proxy = stack.enter_context(closing(Proxy(split_address(server.addresses["worker_bus"]))))
