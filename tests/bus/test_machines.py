@@ -129,12 +129,13 @@ def test_a_cut_link_is_a_failover_and_a_restored_one_brings_nothing_stale(site, 
     updates = cut.push(speech["john"][:30_000])
     wait_for(lambda: updates.extend(cut.updates()) or updates)
     site.proxy.cut()
-    for call, samples in (cut, speech["john"][30_000:]), (other, speech["john"]):
-        call.push(samples)
+    updates += cut.push(speech["john"][30_000:60_000])
+    other.push(speech["john"])
     assert_as_from_a_file(site, other, speech["john"])
     wait_for(lambda: site.clients[0].connection.status()["failover"]["stranded"])
     assert site.gateways[0].ask("GET", "/readyz")[0] == 503
     site.proxy.restore()
+    updates += cut.push(speech["john"][60_000:])  # Not sooner: a sender that far ahead waits for its worker.
     assert_as_from_a_file(site, cut, speech["john"])
     assert [update.points for update in updates + cut.updates()] == [1, 2, 3, 4]
 
