@@ -60,6 +60,14 @@ def _frame(
     return calls[:call], bounds[: call + 1], starts[:frames], audio
 
 
+@kernel
+def _in_order(slots: np.ndarray, offsets: np.ndarray, capacity: int) -> bool:
+    fine = True
+    for i in range(slots.size):
+        fine &= 0 <= slots[i] < capacity and offsets[i] <= offsets[i + 1]
+    return fine
+
+
 class Framer:
     """Keeps each call's samples that do not yet fill a frame. A partial last frame is dropped, as by Kaldi."""
 
@@ -80,7 +88,7 @@ class Framer:
             raise ValueError(f"samples must be one row of int16, got {samples.dtype} {samples.shape}")
         if offsets.shape != (slots.size + 1,) or offsets[0] < 0 or offsets[-1] > samples.size:
             raise ValueError("offsets must bound one packet a slot within the samples")
-        if (np.diff(offsets) < 0).any() or (slots.size and not 0 <= slots.min() <= slots.max() < self._kept.size):
+        if not _in_order(slots, offsets, self._kept.size):
             raise ValueError("offsets must not fall, and slots must be reserved")
-        order = np.argsort(slots, kind="stable")
+        order = slots.argsort(kind="stable")
         return Framed(*_frame(order, slots, offsets, plain(samples), self._pending, self._kept))
