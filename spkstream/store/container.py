@@ -6,9 +6,7 @@ With a key, each item and the nil are encrypted apart, bound to the header and t
 import gzip
 import hashlib
 import itertools
-import os
 import secrets
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -19,7 +17,7 @@ import msgpack
 from pydantic import ValidationError
 
 from spkstream.errors import StoreError
-from spkstream.store.files import private, sync_folder
+from spkstream.files import private, replacing, sync, sync_folder
 from spkstream.store.keys import PLAIN, Cipher
 
 VERSION = 1
@@ -36,16 +34,13 @@ def write(path: Path, kind: str, items: Iterable[Any], cipher: Cipher) -> None:
     """Write an owner-only file, which appears whole or not at all."""
     header = {"format": f"spkstream {kind}", "version": VERSION, "key": cipher.id, "id": secrets.token_hex(16)}
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{kind}-") as folder:
-            with open(draft := Path(folder, "draft"), "wb", opener=private) as file:
-                with gzip.GzipFile("", "wb", 0 if cipher.id else 1, file) as packed:
-                    packed.write(msgpack.packb(header))
-                    for number, item in enumerate(itertools.chain(items, [None])):
-                        data = msgpack.packb(item, datetime=True)
-                        packed.write(msgpack.packb(cipher.seal(data, *_place(header), number)) if cipher.id else data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+        with replacing(path, opener=private) as file:
+            with gzip.GzipFile("", "wb", 0 if cipher.id else 1, file) as packed:
+                packed.write(msgpack.packb(header))
+                for number, item in enumerate(itertools.chain(items, [None])):
+                    data = msgpack.packb(item, datetime=True)
+                    packed.write(msgpack.packb(cipher.seal(data, *_place(header), number)) if cipher.id else data)
+            sync(file)
         sync_folder(path.parent)
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror}") from error

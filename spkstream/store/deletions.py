@@ -11,7 +11,7 @@ from pathlib import Path
 from sqlalchemy import insert, select
 
 from spkstream.errors import StoreError
-from spkstream.store.files import private, sync_folder
+from spkstream.files import private, sync, sync_folder
 from spkstream.store.schema import deletions
 from spkstream.store.transaction import Transaction, pages
 
@@ -54,8 +54,7 @@ def update_log(tx: Transaction, path: Path) -> None:
         lines = [] if reached or last == tx.state.id else [f"{_HEADING} {tx.state.id}"]
         if lines := [*lines, *references(tx, reached or 0)]:
             file.write("".join(f"\n{line}" for line in lines).encode())
-            file.flush()
-        os.fsync(file.fileno())
+        sync(file)
     if not size:
         sync_folder(path.parent)
 

@@ -17,7 +17,7 @@ from typing import Self
 import numpy as np
 
 from spkstream.errors import StoreError
-from spkstream.store.files import private
+from spkstream.files import private
 from spkstream.store.keys import PLAIN, Cipher
 
 _MAGIC = b"spkstream-index1"

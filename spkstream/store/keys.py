@@ -8,7 +8,7 @@ import secrets
 from pathlib import Path
 
 from spkstream.errors import StoreError
-from spkstream.store.files import private, sync_folder
+from spkstream.files import private, sync, sync_folder
 
 KEY_BYTES = 32
 _NONCE_BYTES, _TAG_BYTES = 12, 16
@@ -58,8 +58,7 @@ def create_key(path: str | os.PathLike[str]) -> None:
     try:
         with open(path, "xb", opener=private) as file:
             file.write(base64.b64encode(secrets.token_bytes(KEY_BYTES)) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
+            sync(file)
         sync_folder(path.parent)
     except OSError as error:
         raise StoreError(f"cannot write the key {path}: {error.strerror}") from None
