@@ -41,4 +41,14 @@ ScorerOption = Annotated[
     list[str] | None, typer.Option("--scorer", help="A scorer to use; repeat it to fuse several. Default: the model's.")
 ]
 JobsOption = Annotated[int, typer.Option("--jobs", min=1, max=1024, help="How many processes to use.")]
+ClusterOption = Annotated[
+    str | None, typer.Option("--cluster", metavar="tcp://HOST:PORT", help="Run on this Dask scheduler's workers.")
+]
+CalibrateOnOption = Annotated[
+    Path | None, typer.Option("--calibrate-on", help="Other speakers to calibrate on. Default: hold some out.")
+]
+NoiseOption = Annotated[
+    Path | None, typer.Option("--noise", help="A manifest of noises and room responses. Default: synthetic ones.")
+]
+TextOption = Annotated[str | None, typer.Option("--text", help="The words or digits that the caller was asked to say.")]
 SeedOption = Annotated[int, typer.Option("--seed", min=0, max=2**32 - 1, help="The seed of every random choice.")]

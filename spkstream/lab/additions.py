@@ -1,7 +1,6 @@
 """Adding plugins' scorers and stages to a trained model, and calibrating the result."""
 
 import shutil
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from spkstream.engine.staging import of_kind
 from spkstream.engine.streams import Ear
 from spkstream.errors import SettingsError, SpkstreamError, TrainingError
 from spkstream.extras import require
-from spkstream.lab.calibrate import calibrate, channels, hold_out, require_sessions
+from spkstream.lab.calibrate import WITHIN_SESSIONS, calibrate, channels, hold_out, require_apart, require_sessions
 from spkstream.lab.card import CARD, write_card
 from spkstream.lab.cascade import fit_default, rehearse_default
 from spkstream.lab.excerpts import Excerpts
@@ -30,7 +29,7 @@ from spkstream.lab.speakers import Speaker, rng_for
 from spkstream.lab.train import WORK, publish
 from spkstream.lab.train_scorer import train_scorer
 from spkstream.lab.utterance import Utterance
-from spkstream.settings import Settings
+from spkstream.settings import Settings, read_toml
 
 _CORPUS = {"speakers": 1000, "seconds": 48, "examples": 1, "speeds": (1.0,)}
 FIRST_SHARE = 0.1
@@ -50,10 +49,7 @@ class Additions(Settings):
 
 
 def read_additions(file: Path) -> Additions:
-    try:
-        return Additions.parse(tomllib.loads(file.read_text(encoding="utf-8-sig")), str(file))
-    except (ValueError, RecursionError) as error:
-        raise SettingsError(f"{file} is not TOML in UTF-8: {error}") from None
+    return Additions.parse(read_toml(file), str(file))
 
 
 def recipe_with(base: Model, additions: Additions) -> Recipe:
@@ -166,8 +162,8 @@ def add(
             raise TrainingError(f"{len(speakers)} speakers are too few to train on some and calibrate on others")
     else:
         require_sessions(held := held or speakers)
-        if additions.scorers and (both := {s.name for s in held} & {s.name for s in speakers}):
-            raise TrainingError(f"{min(both)!r} is in the calibration set too, so the model would be over-confident")
+        if additions.scorers:
+            require_apart(speakers, held)
     shutil.rmtree(work := out / WORK, ignore_errors=True)
     work.mkdir(mode=0o700, parents=True)  # It holds speech.
     try:
@@ -183,7 +179,7 @@ def add(
         publish(model.folder, out, [*model.description.files, CARD])
     finally:
         shutil.rmtree(work, ignore_errors=True)
-    warnings = ["calibrated within single sessions, so true callers will score lower than it expects"] * (not real)
+    warnings = [] if real else [WITHIN_SESSIONS]
     after = Model(out)
     if lost := [c for c in base.description.calibrations if not after.find_calibration(after.members(c.scorers))]:
         names = ", ".join(" + ".join(sorted(found.scorers)) for found in lost)

@@ -6,7 +6,7 @@ from pathlib import Path
 from spkstream.engine.model import Model
 from spkstream.engine.recipe import Recipe
 from spkstream.errors import TrainingError
-from spkstream.lab.calibrate import calibrate, hold_out, require_sessions
+from spkstream.lab.calibrate import WITHIN_SESSIONS, calibrate, hold_out, require_apart, require_sessions
 from spkstream.lab.card import CARD, write_card
 from spkstream.lab.manifests import read_manifest
 from spkstream.lab.pool import Pool
@@ -41,18 +41,13 @@ def build_model(
     names, warnings = ", ".join(manifest.name for manifest in manifests), []
     if calibrate_on:
         require_sessions(held := read_speakers([calibrate_on]))
-        if both := {speaker.name for speaker in held} & {speaker.name for speaker in speakers}:
-            raise TrainingError(
-                f"{min(both)!r} is in the calibration set too, which would make the model over-confident"
-            )
+        require_apart(speakers, held)
         source = calibrate_on.name
     else:
         speakers, held, real = hold_out(speakers, seed)
         source = f"{names}, held out" + ("" if real else ", with halves of one session standing in for two")
         if held and not real:
-            warnings.append(
-                f"calibrated within single sessions, so true callers will score lower than it expects: {_REMEDY}"
-            )
+            warnings.append(f"{WITHIN_SESSIONS}: {_REMEDY}")
     staged = Model(train(speakers, noises, recipe, out, seed, pool, {"source": names, "notes": notes}, base))
     write_card(staged.folder, staged.description)
     degraded, model = noises if recipe.corpus.degraded else None, staged

@@ -11,6 +11,7 @@ from spkstream.decision.calibration import Calibration
 from spkstream.engine.model import Model
 from spkstream.engine.model_files import require_model_folder, write_description
 from spkstream.errors import SettingsError, TrainingError
+from spkstream.extras import require
 from spkstream.lab.card import write_card
 from spkstream.lab.fitting import Fusion, fit_calibration
 from spkstream.lab.phrases import calibrate_prompted
@@ -23,6 +24,7 @@ LEAST_SPEAKERS = 5
 """With several sessions each."""
 _LEAST_HELD_OUT, _MOST_HELD_OUT = 3, 60
 _TALKERS = 40
+WITHIN_SESSIONS = "calibrated within single sessions, so true callers will score lower than it expects"
 
 
 def require_sessions(speakers: Sequence[Speaker]) -> None:
@@ -33,6 +35,11 @@ def require_sessions(speakers: Sequence[Speaker]) -> None:
             "a voice matches itself too well within one recording. Give the manifest a `session` column, or give each "
             "speaker's folder a folder a session"
         )
+
+
+def require_apart(training: Sequence[Speaker], held: Sequence[Speaker]) -> None:
+    if both := {speaker.name for speaker in training} & {speaker.name for speaker in held}:
+        raise TrainingError(f"{min(both)!r} is in the calibration set too, which would make the model over-confident")
 
 
 def _halved(speaker: Speaker) -> Speaker:
@@ -91,6 +98,7 @@ def calibrate(
     prompted = [name for name in dict.fromkeys([*(scorers or ()), *also]) if model.member(name).prompted]
     if weights and (fusion != "sum" or len(weights) != len(fused) or not any(weights)):
         raise SettingsError("weights go with the fusion `sum`: one for each scorer, and not all zero")
+    require("sklearn", extra="lab")
     require_model_folder(out)
     degrade = None if noises is None else channels(model, speakers, noises)
     fitted: list[Calibration] = []

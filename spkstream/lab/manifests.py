@@ -1,4 +1,4 @@
-"""A corpus as a list of utterances: from a table, a Kaldi data directory, lhotse manifests or folders."""
+"""A corpus as a list of utterances: from a table, a Kaldi data directory, lhotse manifests, LibriSpeech or folders."""
 
 import os
 from collections import Counter
@@ -9,6 +9,7 @@ from spkstream.errors import ListError
 from spkstream.lab.manifests_fields import read_channels, read_paths, read_spans, spell_gender
 from spkstream.lab.manifests_kaldi import read_kaldi
 from spkstream.lab.manifests_lhotse import find_lhotse, is_lhotse, read_lhotse
+from spkstream.lab.manifests_librispeech import find_librispeech, label_librispeech
 from spkstream.lab.tables import Layout, Table, canonical, read_table
 from spkstream.lab.utterance import Utterance
 
@@ -33,6 +34,8 @@ def read_manifest(path: str | os.PathLike, *, need_speaker: bool = True) -> list
     path = find_manifest(path)
     if path.is_dir():
         utterances = read_folder(path)
+        if speakers := find_librispeech(path):
+            utterances = label_librispeech(speakers, utterances)
         if need_speaker and (loose := next((item for item in utterances if not item.speaker), None)):
             raise ListError(f"{loose.path} has no speaker; put each speaker's audio in a folder of its own")
     elif is_table(path):
@@ -64,6 +67,8 @@ def find_manifest(path: str | os.PathLike) -> Path:
     """Return the Kaldi or lhotse file that describes a folder, or else the path itself."""
     path = Path(path)
     if not path.is_dir():
+        if path.name.lower().endswith((".tar.gz", ".tgz", ".tar", ".zip")):
+            raise ListError(f"{path} is an archive; unpack it, and give the folder")
         return path
     return path / "wav.scp" if (path / "wav.scp").is_file() else find_lhotse(path) or path
 

@@ -11,7 +11,7 @@ from spkstream import Engine
 from spkstream.engine.model import Model
 from spkstream.engine.model_files import write_description
 from spkstream.errors import ModelError
-from spkstream.lab.librispeech import read_corpora
+from spkstream.lab.speakers import read_speakers
 from spkstream_onnx.fbank import filter_bank
 from spkstream_onnx.network import Network, fetch
 from tests.voices import seconds, speech
@@ -81,7 +81,7 @@ def test_one_command_readies_a_network_from_librispeech_and_score_runs_the_live_
     (root / "SPEAKERS.TXT").write_text(table)
     (tmp_path / "tiny.onnx").write_bytes(tiny())
     for path in root, root / "dev-clean":
-        assert [(s.name, s.gender, len(s.sessions)) for s in read_corpora([path])] == [
+        assert [(s.name, s.gender, len(s.sessions)) for s in read_speakers([path])] == [
             (str(n), "m", 2) for n in range(6)
         ]
 

@@ -143,3 +143,14 @@ def test_a_folder_per_speaker(tmp_path):
         read_manifest(write(tmp_path / "none", {"a.txt": ""}).parent)
     with pytest.raises(ListError, match="no such file"):
         read_manifest(tmp_path / "gone")
+
+
+def test_librispeech_is_read_by_reader_and_chapter_not_by_subset(tmp_path):
+    (chapter := tmp_path / "dev-clean" / "84" / "121123").mkdir(parents=True)
+    (chapter / "84-121123-0000.flac").touch()
+    (tmp_path / "SPEAKERS.TXT").write_text(";ID |SEX| SUBSET\n84  | F | dev-clean\n")
+
+    for folder in tmp_path, tmp_path / "dev-clean":
+        assert [(u.speaker, u.session, u.gender) for u in read_manifest(folder)] == [("84", "121123", "f")]
+    with pytest.raises(ListError, match="unpack it"):
+        read_manifest(tmp_path / "dev-clean.tar.gz")

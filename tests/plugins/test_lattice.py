@@ -106,8 +106,8 @@ def test_trial_lists_are_scored(vowels, tmp_path, name):
 
 def test_both_studies_write_their_tables_and_plots(vowels, tmp_path):
     speakers = read_speakers([vowels.folder / "all.tsv"])[:6]
-    lattice.run(vowels.model, speakers, lattice.Protocol(5, 2, 3), tmp_path / "l")
-    vtln.run(vowels.model, speakers, vtln.Protocol(4, 5, 5), tmp_path / "v")
+    lattice.run(vowels.model, speakers, lattice.Protocol(5, 2, 3), tmp_path / "l", Pool())
+    vtln.run(vowels.model, speakers, vtln.Protocol(4, 5, 5), tmp_path / "v", Pool())
 
     def table(path):
         return {

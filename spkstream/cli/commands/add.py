@@ -5,15 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spkstream.cli.options import JobsOption, ModelOption, SeedOption
+from spkstream.cli.options import CalibrateOnOption, ClusterOption, JobsOption, ModelOption, NoiseOption, SeedOption
 
 if TYPE_CHECKING:
     from spkstream.lab.additions import Additions
 
 Corpora = Annotated[list[Path], typer.Argument(help="Manifests labelled by speaker and session, or LibriSpeech.")]
 Out = Annotated[Path, typer.Option(help="The folder for the new model.")]
-CalibrateOn = Annotated[Path | None, typer.Option(help="Other speakers to calibrate on. Default: hold some out.")]
-Noise = Annotated[Path | None, typer.Option(help="A manifest of noises and room responses.")]
 Degrade = Annotated[bool, typer.Option(help="Also calibrate on each call through a random channel.")]
 
 
@@ -28,18 +26,19 @@ def add(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="TOML that says what to add. With none, only calibrate.")
     ] = None,
-    calibrate_on: CalibrateOn = None,
-    noise: Noise = None,
+    calibrate_on: CalibrateOnOption = None,
+    noise: NoiseOption = None,
     degrade: Degrade = True,
     seed: SeedOption = 0,
     jobs: JobsOption = 1,
+    cluster: ClusterOption = None,
     model: ModelOption = None,
 ) -> None:
     """Add plugins' scorers and stages to a model, and calibrate it."""
     from spkstream.lab.additions import Additions, read_additions
 
     additions = read_additions(config) if config else Additions.parse({})
-    _run(additions, corpora, out, calibrate_on, noise, degrade, seed, jobs, model)
+    _run(additions, corpora, out, calibrate_on, noise, degrade, seed, jobs, cluster, model)
 
 
 def onnx(
@@ -53,20 +52,23 @@ def onnx(
     first_share: Annotated[
         float | None, typer.Option(help="The cheap stage's share of the false-accept rate. Default: 0.1.")
     ] = None,
-    calibrate_on: CalibrateOn = None,
-    noise: Noise = None,
+    calibrate_on: CalibrateOnOption = None,
+    noise: NoiseOption = None,
     degrade: Degrade = True,
     seed: SeedOption = 0,
     jobs: JobsOption = 1,
+    cluster: ClusterOption = None,
     model: ModelOption = None,
 ) -> None:
     """Fetch a neural speaker model, and ready it as the second stage of a cascade."""
+    from spkstream.extras import require
     from spkstream.lab.additions import Additions
 
+    require("onnxruntime", extra="onnx")
     settings = {"source": network, "front_end": front_end} | ({} if span is None else {"span": span})
     values = {"scorers": {"onnx": settings}, "second": "onnx"}
     additions = Additions.parse(values | ({} if first_share is None else {"first_share": first_share}), "options")
-    _run(additions, corpora, out, calibrate_on, noise, degrade, seed, jobs, model)
+    _run(additions, corpora, out, calibrate_on, noise, degrade, seed, jobs, cluster, model)
 
 
 def _run(
@@ -78,21 +80,22 @@ def _run(
     degrade: bool,
     seed: int,
     jobs: int,
+    cluster: str | None,
     model: Path | None,
 ) -> None:
     from spkstream.engine.model import Model
     from spkstream.lab import additions as lab
-    from spkstream.lab.librispeech import read_corpora
     from spkstream.lab.manifests import read_manifest
     from spkstream.lab.pool import Pool
+    from spkstream.lab.speakers import read_speakers
 
-    with Pool(jobs) as pool:
+    with Pool(jobs, cluster) as pool:
         done, warnings = lab.add(
             Model(model),
             additions,
-            read_corpora(corpora),
+            read_speakers(corpora),
             out,
-            held=read_corpora([calibrate_on] if calibrate_on else []),
+            held=read_speakers([calibrate_on] if calibrate_on else []),
             noises=read_manifest(noise, need_speaker=False) if noise else (),
             degrade=degrade,
             source=", ".join(path.name for path in ([calibrate_on] if calibrate_on else corpora)),

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from spkstream.cli.options import JobsOption, ModelOption, ScorerOption, SeedOption
+from spkstream.cli.options import ClusterOption, JobsOption, ModelOption, ScorerOption, SeedOption
 
 
 def calibrate(
@@ -15,6 +15,7 @@ def calibrate(
     degrade: Annotated[bool, typer.Option("--degrade", help="Also play each call through a random channel.")] = False,
     seed: SeedOption = 0,
     jobs: JobsOption = 1,
+    cluster: ClusterOption = None,
     model: ModelOption = None,
 ) -> None:
     """Fit fusion, calibration and thresholds to your own calls. Voiceprints stay valid."""
@@ -25,7 +26,7 @@ def calibrate(
 
     loaded, speakers = Model(model), read_speakers(manifests)
     lab.require_sessions(speakers)
-    with Pool(jobs) as pool:
+    with Pool(jobs, cluster) as pool:
         done = lab.calibrate(
             loaded,
             speakers,

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from spkstream.bus.address import DEFAULT_BUS
-from spkstream.cli.options import ChannelOption, CodecOption, JsonOption
+from spkstream.cli.options import ChannelOption, CodecOption, JsonOption, TextOption
 from spkstream.cli.server_options import BusKeysOption, FastOption
 
 _PACKET_SAMPLES = 160
@@ -24,7 +24,7 @@ def call(
     bus_keys: BusKeysOption = None,
     channel: ChannelOption = None,
     codec: CodecOption = None,
-    text: Annotated[str | None, typer.Option(help="The words or digits that the caller was asked to say.")] = None,
+    text: TextOption = None,
     fast: FastOption = False,
     as_json: JsonOption = False,
 ) -> None:

@@ -3,8 +3,7 @@ from typing import Annotated
 
 import typer
 
-from spkstream.cli.cluster_option import ClusterOption
-from spkstream.cli.options import JobsOption, ModelOption, ScorerOption
+from spkstream.cli.options import ClusterOption, JobsOption, ModelOption, ScorerOption
 from spkstream.cli.server_options import FalseAcceptRateOption
 from spkstream.startup import importing
 

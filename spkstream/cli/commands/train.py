@@ -3,8 +3,7 @@ from typing import Annotated
 
 import typer
 
-from spkstream.cli.cluster_option import ClusterOption
-from spkstream.cli.options import JobsOption, SeedOption
+from spkstream.cli.options import CalibrateOnOption, ClusterOption, JobsOption, NoiseOption, SeedOption
 
 
 def train(
@@ -20,10 +19,8 @@ def train(
     changes: Annotated[
         list[str] | None, typer.Option("--set", help="Change the preset: streams.a.gaussians=128.")
     ] = None,
-    noise: Annotated[Path | None, typer.Option(help="A manifest of noises and room responses.")] = None,
-    calibrate_on: Annotated[
-        Path | None, typer.Option(help="Other speakers to calibrate on. Default: hold some out.")
-    ] = None,
+    noise: NoiseOption = None,
+    calibrate_on: CalibrateOnOption = None,
     leave_out: Annotated[list[str] | None, typer.Option(help="Speakers not to use, such as 'test-*'.")] = None,
     phrases_of: Annotated[
         list[str] | None, typer.Option(help="Speakers not to train on, but to calibrate `phrase` on too.")

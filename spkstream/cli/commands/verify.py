@@ -3,7 +3,15 @@ from typing import Annotated
 
 import typer
 
-from spkstream.cli.options import ChannelOption, CodecOption, JsonOption, ModelOption, ScorerOption, StoreOption
+from spkstream.cli.options import (
+    ChannelOption,
+    CodecOption,
+    JsonOption,
+    ModelOption,
+    ScorerOption,
+    StoreOption,
+    TextOption,
+)
 from spkstream.cli.results import EXIT_STATUS, format_result
 from spkstream.startup import importing
 
@@ -13,7 +21,7 @@ def verify(
     audio: Annotated[Path, typer.Argument(help="A recording of the caller.")],
     channel: ChannelOption = None,
     codec: CodecOption = None,
-    text: Annotated[str | None, typer.Option(help="The words or digits that the caller was asked to say.")] = None,
+    text: TextOption = None,
     false_accept_rate: Annotated[
         float, typer.Option(help="The share of impostors' calls that may be accepted.")
     ] = 0.01,

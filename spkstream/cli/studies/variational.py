@@ -2,9 +2,8 @@ from typing import Annotated
 
 import typer
 
-from spkstream.cli.cluster_option import ClusterOption
-from spkstream.cli.options import JobsOption, SeedOption
-from spkstream.cli.studies import mismatch as shared
+from spkstream.cli import study_options as shared
+from spkstream.cli.options import ClusterOption, JobsOption, SeedOption
 
 
 def variational(

@@ -1,11 +1,11 @@
 """The syllable-lattice paper's experiments. As there, scores are raw: no cohort, degraded copies or eigenchannels."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.special import expit
@@ -13,15 +13,19 @@ from scipy.special import expit
 from spkstream.acoustic.hmm.codebooks import NOBODY
 from spkstream.acoustic.hmm.lattice import best_path, fewest_errors, rescore
 from spkstream.acoustic.hmm.listening import decode, lattice_statistics
+from spkstream.acoustic.hmm.model import Hmm
 from spkstream.acoustic.hmm.settings import Search
 from spkstream.audio import RATE
 from spkstream.engine.contracts import Voice
 from spkstream.engine.model import Member, Model
 from spkstream.engine.streams import Heard
 from spkstream.errors import TrainingError, WordsError
+from spkstream.lab.pool import Pool, in_pieces
 from spkstream.lab.progress import progress
 from spkstream.lab.speakers import Speaker, read_seconds, rng_for
 from spkstream.lab.studies.output import StudyOutput, eer_percent, split_scores
+
+T = TypeVar("T")
 
 ADAPTATIONS = ("map", "mllr", "mllr+map", "lat-map", "lat-mllr", "lat-mllr+map", "supervised map")
 _PAPERS = "lat-mllr+map"
@@ -49,9 +53,54 @@ class _Person:
     across_sessions: bool
 
 
+def _with_hmm(folder: Path, work: Callable[..., T], items: Sequence[tuple]) -> list[T]:
+    [stream] = Model(folder).member("lattice").scorer.streams.values()
+    return [work(stream.hmm, *item) for item in items]
+
+
+def _adapt(
+    search: Search,
+    adaptations: Sequence[str],
+    relevance: float,
+    hmm: Hmm,
+    recordings: Sequence[tuple[np.ndarray, list[str]]],
+) -> dict[str, np.ndarray]:
+    """Supervised MAP decodes a recording that has no usable words."""
+    sums = np.zeros((3, hmm.row_size), np.float32)
+    for features, words in recordings:
+        supervised = words and "supervised map" in adaptations
+        path = hmm.align(features, hmm.speller.sequence(words)) if supervised else None
+        arcs = decode(hmm, search, features)
+        best, whole = (lattice_statistics(hmm, search, features, found) for found in (best_path(arcs), arcs))
+        sums += [best, whole, hmm.statistics(features, path.states) if path else best]
+    return {
+        name: hmm.speaker(sums[name.startswith("lat-") + 2 * name.startswith("supervised")], name, relevance)
+        for name in adaptations
+    }
+
+
+def _score(
+    search: Search, speakers: dict[str, np.ndarray], hmm: Hmm, features: np.ndarray, claims: np.ndarray
+) -> dict[tuple[str, bool], np.ndarray]:
+    arcs, found = decode(hmm, search, features), {}
+    for whole, scored in (True, arcs), (False, best_path(arcs)):
+        model = hmm.codebooks, hmm.inventory, scored, features, search.acoustic_scale
+        for name, rows in speakers.items():
+            found[name, whole] = rescore(*model, rows, claims, NOBODY) / arcs["end"][-1] if arcs.size else 0.0 * claims
+    return found
+
+
+def _count_errors(
+    search: Search, hmm: Hmm, features: np.ndarray, reference: np.ndarray, speaker: np.ndarray | None
+) -> np.ndarray:
+    arcs = decode(hmm, search, features, NOBODY if speaker is None else speaker)
+    best, oracle = fewest_errors(best_path(arcs), reference), fewest_errors(arcs, reference)
+    return np.array([best, oracle, arcs.size, reference.size])
+
+
 class _Study:
-    def __init__(self, model: Model, speakers: Sequence[Speaker], protocol: Protocol) -> None:
-        member = model.member("lattice")
+    def __init__(self, model: Model, speakers: Sequence[Speaker], protocol: Protocol, pool: Pool) -> None:
+        member, self._folder, self._pool = model.member("lattice"), model.folder, pool
         [(self._name, stream)], self._settings = member.scorer.streams.items(), member.scorer.settings
         self._hmm, self._protocol, self.search = stream.hmm, protocol, self._settings.search
         self._labels = {syllable: label for label, syllable in enumerate(self._hmm.syllables)}
@@ -106,50 +155,41 @@ class _Study:
     def _features(self, heard: Heard) -> np.ndarray:
         return self._hmm.rotate(heard.padded(self._name))
 
+    def _map(self, work: Callable[..., T], items: Sequence[tuple], task: str) -> list[T]:
+        pieces = in_pieces(items, len(items) // self._pool.jobs + 1)
+        done = self._pool.map(partial(_with_hmm, self._folder, work), pieces, task)
+        return [found for piece in done for found in piece]
+
     def speakers(self, search: Search, adaptations: Sequence[str]) -> dict[str, np.ndarray]:
-        """By adaptation, each enrolled person's row. Supervised MAP decodes a recording that has no usable text."""
-        hmm, rows = self._hmm, defaultdict(list)
-        for person in self.enrolled:
-            sums = np.zeros((3, hmm.row_size), np.float32)
-            for heard in person.enrolment:
-                features, words = self._features(heard), self._words(heard.text) * ("supervised map" in adaptations)
-                arcs, path = decode(hmm, search, features), words and hmm.align(features, hmm.speller.sequence(words))
-                best, whole = (lattice_statistics(hmm, search, features, found) for found in (best_path(arcs), arcs))
-                sums += [best, whole, hmm.statistics(features, path.states) if path else best]
-            for name in adaptations:
-                statistics = sums[name.startswith("lat-") + 2 * name.startswith("supervised")]
-                rows[name].append(hmm.speaker(statistics, name, self._settings.relevance))
-        return {name: np.array(found) for name, found in rows.items()}
+        """By adaptation, each enrolled person's row."""
+        enrolments = [
+            ([(self._features(heard), self._words(heard.text)) for heard in person.enrolment],)
+            for person in self.enrolled
+        ]
+        rows = self._map(partial(_adapt, search, adaptations, self._settings.relevance), enrolments, "adapting")
+        return {name: np.array([found[name] for found in rows]) for name in adaptations}
 
     def scores(self, search: Search, speakers: dict[str, np.ndarray]) -> dict[tuple[str, bool], np.ndarray]:
         """Each trial's log ratio a frame, by adaptation and by whether the whole lattice is scored."""
-        hmm, found = self._hmm, defaultdict(list)
-        for _, test, claims in self._trials:
-            arcs = decode(hmm, search, features := self._features(test))
-            for whole, scored in (True, arcs), (False, best_path(arcs)):
-                for name, rows in speakers.items():
-                    model = hmm.codebooks, hmm.inventory, scored, features, search.acoustic_scale
-                    ratios = rescore(*model, rows, claims, NOBODY) / arcs["end"][-1] if arcs.size else 0.0 * claims
-                    found[name, whole].append(ratios)
-        return {key: np.concatenate(parts) for key, parts in found.items()}
+        tests = [(self._features(test), claims) for _, test, claims in self._trials]
+        ratios = self._map(partial(_score, search, speakers), tests, "scoring")
+        return {key: np.concatenate([found[key] for found in ratios]) for key in ratios[0]}
 
     def errors(self, search: Search, speakers: np.ndarray | None = None) -> tuple[float, float, float]:
         """The syllable error rate, the lattice's, and its arcs a spoken syllable; under each speaker's own row."""
-        hmm, counts = self._hmm, np.zeros(4)
-        for number, person in enumerate(self.enrolled):
-            for heard in person.sentences:
-                spoken = (s for word in self._words(heard.text) for s in hmm.lexicon.pronunciations(word)[0])
-                units = (unit for s in spoken for unit in ([s] if s in self._labels else [(phone,) for phone in s]))
-                reference = np.array([self._labels.get(unit, -2) for unit in units])
-                arcs = decode(hmm, search, self._features(heard), NOBODY if speakers is None else speakers[number])
-                counts += (
-                    fewest_errors(best_path(arcs), reference),
-                    fewest_errors(arcs, reference),
-                    arcs.size,
-                    reference.size,
-                )
+        sentences = [
+            (self._features(heard), self._reference(heard.text), None if speakers is None else speakers[number])
+            for number, person in enumerate(self.enrolled)
+            for heard in person.sentences
+        ]
+        counts = sum(self._map(partial(_count_errors, search), sentences, "counting errors"), np.zeros(4))
         best, oracle, density = counts[:3] / (counts[3] or np.nan)
         return 100 * best, 100 * oracle, density
+
+    def _reference(self, text: str) -> np.ndarray:
+        spoken = (s for word in self._words(text) for s in self._hmm.lexicon.pronunciations(word)[0])
+        units = (unit for s in spoken for unit in ([s] if s in self._labels else [(phone,) for phone in s]))
+        return np.array([self._labels.get(unit, -2) for unit in units])
 
     def gmm_scores(self, member: Member) -> np.ndarray:
         voices = (Voice(person.enrolment, list) for person in self.enrolled)
@@ -158,10 +198,10 @@ class _Study:
         return np.concatenate([member.scorer.score(found, np.array([t.speech.frames.size]))[0] for t, found in tallies])
 
 
-def run(model: Model, speakers: Sequence[Speaker], protocol: Protocol, folder: Path) -> str:
+def run(model: Model, speakers: Sequence[Speaker], protocol: Protocol, folder: Path, pool: Pool) -> str:
     """Write the study, and return its report."""
     out = StudyOutput(folder, "Syllable-lattice rescoring")
-    study = _Study(model, speakers, protocol)
+    study = _Study(model, speakers, protocol, pool)
     search, is_target = study.search, study.is_target
     across = sum(person.across_sessions for person in study.enrolled)
     out.note(
@@ -172,13 +212,13 @@ def run(model: Model, speakers: Sequence[Speaker], protocol: Protocol, folder: P
     adapted = study.speakers(search, ADAPTATIONS)
     scores = study.scores(search, adapted)
     rows: list[Sequence[object]] = [("none", None, None, study.errors(search)[0])]
-    for name in progress(ADAPTATIONS, "adaptations"):
+    for name in ADAPTATIONS:
         eers = (eer_percent(scores[name, whole], is_target) for whole in (False, True))
         rows.append((name, *eers, study.errors(search, adapted[name])[0]))
     out.table("adaptations", "Adaptations", ("Adaptation", "EER, 1-best", "EER, lattice", "SER"), rows)
 
     rows = []
-    for tokens in progress(_TOKENS, "tokens"):
+    for tokens in _TOKENS:
         other = search.model_copy(update={"tokens": tokens})
         found = scores if other == search else study.scores(other, study.speakers(other, [_PAPERS]))
         rows.append((tokens, eer_percent(found[_PAPERS, True], is_target), *study.errors(other)))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -11,8 +12,10 @@ import numpy as np
 from spkstream.engine.contracts import PromptedScorer
 from spkstream.engine.model import Model
 from spkstream.engine.printer import voice_of
+from spkstream.engine.streams import Heard
 from spkstream.errors import TrainingError, WordsError
 from spkstream.lab.fitting import fit_linear
+from spkstream.lab.pool import Pool, in_pieces
 from spkstream.lab.progress import progress
 from spkstream.lab.report_plots import COLOURS, new_axes
 from spkstream.lab.speakers import Speaker, read_seconds, rng_for
@@ -31,6 +34,7 @@ _SCORES = {
 _TRAINING_SHARE = 15 / 92
 _TAKES, _JOINED, _MOST_ENROLLED, _LONGEST_SECONDS = 2, 3, 40, 30
 _LEAST_SPEAKERS = 4
+_SPEAKERS_A_TASK, _TESTS_A_TASK = 8, 100
 
 
 class Protocol(NamedTuple):
@@ -58,34 +62,60 @@ def _material(
     return [utterance for found in repeated for utterance in found[:_TAKES]], joined
 
 
-def _trials(model: Model, speakers: Sequence[Speaker], protocol: Protocol) -> tuple[np.ndarray, np.ndarray, dict]:
+class _Caller(NamedTuple):
+    voiceprint: np.ndarray
+    words: set[str]
+    """Those of their enrolment."""
+    phrases: list[tuple[np.ndarray, str]]
+    """The features and the text of each that has enough speech."""
+
+
+def _phrase_scorer(model: Model) -> PromptedScorer:
+    return cast(PromptedScorer, model.member("phrase").scorer)
+
+
+def _enrol(folder: Path, materials: Sequence[tuple[list[Utterance], list[list[Utterance]]]]) -> list[_Caller]:
+    scorer, callers = _phrase_scorer(model := Model(folder)), []
+    ear, [stream] = model.ear([model.member("phrase")]), scorer.streams
+
+    def hear(parts: Sequence[Utterance]) -> Heard:
+        return ear.recording(read_seconds(parts, _LONGEST_SECONDS), " ".join(part.text for part in parts))
+
+    for enrolment, tests in materials:
+        if tests and (speech := [heard for utterance in enrolment if (heard := hear([utterance])).seconds]):
+            words = {word for heard in speech for word in scorer.words(heard.text)}
+            phrases = [(h.padded(stream), h.text) for h in map(hear, tests) if h.seconds >= scorer.least_speech]
+            callers.append(_Caller(scorer.enrol(voice_of(ear, speech)), words, phrases))
+    return callers
+
+
+def _judge(folder: Path, table: np.ndarray, tests: Sequence[tuple[np.ndarray, str, np.ndarray]]) -> np.ndarray:
+    """A row a claim: who is claimed, who calls, and the scores. A test's first claim is its caller's own."""
+    scorer, rows = _phrase_scorer(Model(folder)), []
+    for features, text, claims in tests:
+        scores = scorer.judge(features, text, table[claims])[0]
+        rows.append(np.column_stack([claims, np.full(claims.size, claims[0]), scores]))
+    return np.concatenate(rows)
+
+
+def _trials(
+    model: Model, speakers: Sequence[Speaker], protocol: Protocol, pool: Pool
+) -> tuple[np.ndarray, np.ndarray, dict]:
     """Each trial's claimed speaker, caller, and scores by part. Impostors enrolled the phrase's words, if any did."""
-    member, rng = model.member("phrase"), rng_for(protocol.seed, "vtln")
-    scorer, ear, [stream] = cast(PromptedScorer, member.scorer), model.ear([member]), member.scorer.streams
-    prints, known, phrases = [], [], []
-    for speaker in progress(speakers, "enrolling"):
-        enrolment, tests = _material(scorer, speaker, protocol.tests, rng)
-        speech = [
-            heard for u in enrolment if (heard := ear.recording(read_seconds([u], _LONGEST_SECONDS), u.text)).seconds
-        ]
-        if speech and tests:
-            prints.append(scorer.enrol(voice_of(ear, speech)))
-            known.append({word for heard in speech for word in scorer.words(heard.text)})
-            phrases.append(tests)
-    if len(prints) < _LEAST_SPEAKERS:
+    scorer, rng = _phrase_scorer(model), rng_for(protocol.seed, "vtln")
+    materials = [_material(scorer, speaker, protocol.tests, rng) for speaker in speakers]
+    enrolled = pool.map(partial(_enrol, model.folder), in_pieces(materials, _SPEAKERS_A_TASK), "enrolling")
+    if len(people := [caller for piece in enrolled for caller in piece]) < _LEAST_SPEAKERS:
         raise TrainingError(f"the study needs {_LEAST_SPEAKERS} speakers with several recordings that have a `text`")
-    rows, table = [], np.array(prints)
-    for caller, tests in enumerate(progress(phrases, "scoring")):
-        others = [i for i in range(len(prints)) if i != caller]
-        for parts in tests:
-            heard = ear.recording(read_seconds(parts, _LONGEST_SECONDS), " ".join(part.text for part in parts))
-            if heard.seconds >= scorer.least_speech:
-                words = {*scorer.words(heard.text)}
-                impostors = rng.permutation([i for i in others if words <= known[i]] or others)[: protocol.impostors]
-                scores = scorer.judge(heard.padded(stream), heard.text, table[claims := np.append(caller, impostors)])[
-                    0
-                ]
-                rows.append(np.column_stack([claims, np.full(claims.size, caller), scores]))
+    tests = []
+    for number, caller in enumerate(people):
+        others = [i for i in range(len(people)) if i != number]
+        for features, text in caller.phrases:
+            words = {*scorer.words(text)}
+            impostors = rng.permutation([i for i in others if words <= people[i].words] or others)
+            tests.append((features, text, np.append(number, impostors[: protocol.impostors])))
+    judge = partial(_judge, model.folder, np.array([caller.voiceprint for caller in people]))
+    rows = [*pool.map(judge, in_pieces(tests, _TESTS_A_TASK), "scoring")]
     if not rows:
         raise TrainingError("no phrase holds any speech")
     claimed, callers, *columns = np.concatenate(rows).T
@@ -104,10 +134,10 @@ def _svm_eers(claimed: np.ndarray, callers: np.ndarray, pair: np.ndarray, protoc
     return np.reshape(eers, (-1, 2))
 
 
-def run(model: Model, speakers: Sequence[Speaker], protocol: Protocol, folder: Path) -> str:
+def run(model: Model, speakers: Sequence[Speaker], protocol: Protocol, folder: Path, pool: Pool) -> str:
     """Write the study, and return its report."""
     out = StudyOutput(folder, "VTLN classifiers on prompted phrases")
-    claimed, callers, parts = _trials(model, speakers, protocol)
+    claimed, callers, parts = _trials(model, speakers, protocol, pool)
     is_target = claimed == callers
     out.note(
         f"Model {model.id}. {claimed.max() + 1} speakers; {is_target.sum()} target and {(~is_target).sum()} non-target "
