@@ -40,5 +40,10 @@ def check_output(file: Path, store: "Store", force: bool) -> None:
         raise StoreError(f"{file} exists; " + ("add --force to overwrite it" if file.is_file() else "name a file"))
 
 
+def warn_if_decrypted(key: Path | None, store: "Store") -> None:
+    if key and not store.keeper.cipher.id:
+        typer.echo(f"warning: {store.label} is not encrypted; `spkstream store encrypt KEY` encrypts it", err=True)
+
+
 def counted(count: int, one: str, many: str = "") -> str:
     return f"{count} {one if count == 1 else many or one + 's'}"

@@ -110,11 +110,14 @@ def restore(
 ) -> Restored:
     """Restore in many short transactions, so that a server runs on. If it is cut short, running it again completes it.
 
-    `key` is the backup's, if that is not the store's. `overwrite` takes speakers who are in both back to the backup.
+    `key` is the backup's, if that is not the store's; a new store with no key of its own is encrypted with it.
+    `overwrite` takes speakers who are in both back to the backup.
     """
     cipher, writing = read_key(key) if key else store.keeper.cipher, store.keeper.writing
     survey, outcomes = _Survey(path, cipher), Counter[str]()
     deleted = survey.deleted | _logged_deletions(store, survey.summary, deletion_logs, without_deletions)
+    if key and not (store.keeper.cipher.id or store.generation()):
+        store.encrypt(key)
     with writing() as tx:
         _restore_settings(tx, survey.summary)
     for page in pages(sorted(deleted)):

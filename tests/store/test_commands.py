@@ -7,18 +7,19 @@ import pytest
 
 from spkstream.cli.main import main
 from spkstream.store import Store
-from tests.store.helpers import enrol, names
+from spkstream.store.backup import back_up
+from tests.store.helpers import all_bytes, enrol, names
 
 
 @pytest.fixture
 def run(monkeypatch, capsys):
-    def run(*arguments, status=0):
+    def run(*arguments, status=0, warned=False):
         monkeypatch.setattr(sys, "argv", ["spkstream", *map(str, arguments)])
         with pytest.raises(SystemExit) as exit:
             main()
         printed = capsys.readouterr()
         assert (exit.value.code or 0) == status, printed.err
-        return printed.err if status else printed.out
+        return printed.err if status or warned else printed.out
 
     with Store() as store:
         for name in "ana", "bo":
@@ -44,6 +45,8 @@ def test_audit_filters(run):
     assert [line.split()[4] for line in run("audit", "--since", "2020-01-01").splitlines()] == ["bo", "ana"]
     assert run("audit", "--until", "2020-01-01T09:00+01:00") == ""
     assert len(run("audit", "--limit", 1).splitlines()) == len(run("audit", "--speaker", "bo").splitlines()) == 1
+    assert run("audit", "--action", "Enroll") == run("audit")
+    assert "'accepted' is not one of" in run("audit", "--decision", "accepted", status=2)
     assert "not a time" in run("audit", "--since", "1/2/2027", status=2)
     assert "there are enroll" in run("audit", "--action", "enrolled", status=2)
 
@@ -77,3 +80,20 @@ def test_one_command_encrypts_and_one_rotates(run, key, tmp_path, monkeypatch):
     assert "is not the key" in run("speakers", "list", status=2)
     with Store(None, new) as store:
         assert store.prints("ana", "m1") == {"s": b"print"}
+
+
+def test_an_encrypted_backup_is_not_restored_in_the_clear_unawares(run, key, tmp_path):
+    with Store() as store:
+        enrol(store, "cy", text="a secret phrase")
+        store.encrypt(key)
+        back_up(store, file := tmp_path / "backup")
+    with Store(used := tmp_path / "used.db") as store:
+        enrol(store, "di")
+    (fresh := tmp_path / "fresh").mkdir()
+
+    assert "encrypted too" in run("restore", file, "--key", key, "--store", fresh / "voices.db", warned=True)
+    assert "is not encrypted" in run("restore", file, "--key", key, "--store", used, warned=True)
+
+    assert b"a secret phrase" not in all_bytes(fresh)
+    with Store(fresh / "voices.db", key) as store:
+        assert store.recordings("cy")[0].text == "a secret phrase"

@@ -3,7 +3,7 @@ import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -44,7 +44,7 @@ def audit(
     speaker: Annotated[str | None, typer.Option(metavar="NAME", help="An enrolled speaker.")] = None,
     reference: Annotated[str | None, typer.Option(help="A speaker's reference, which outlives their deletion.")] = None,
     action: Annotated[str | None, typer.Option(help="Such as enroll, decision, match or delete.")] = None,
-    decision: Annotated[str | None, typer.Option(help="accept, reject or undecided.")] = None,
+    decision: Annotated[Literal["accept", "reject", "undecided"] | None, typer.Option(case_sensitive=False)] = None,
     actor: Annotated[str | None, typer.Option(help="Who did it.")] = None,
     call: Annotated[str | None, typer.Option(metavar="ID", help="A call's id.")] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="From this ISO date or time, in UTC.")] = None,
@@ -55,6 +55,7 @@ def audit(
     store: StoreOption = None,
 ) -> None:
     """List enrolments, decisions and deletions, newest first."""
+    reference, action = (text and text.strip().lower() for text in (reference, action))
     filters = {"speaker": speaker, "reference": reference, "action": action, "decision": decision, "actor": actor}
     with open_store(store) as voices:
         entries, last = _entries(voices, before, since=_time(since), until=_time(until), call=call, **filters), None

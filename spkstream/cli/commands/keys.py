@@ -41,10 +41,15 @@ def keys(
     elif added:
         kind = "client" if client is not None else "worker"
         _say(f"Move {made.add_peer(kind, added[0])} to that {kind}'s machine, and give it there as --bus-keys.")
+        if kind == "worker":
+            _say(f"If the store is encrypted, it also needs {folder / 'store.key'}, named in SPKSTREAM_STORE_KEY.")
     else:
         typer.echo(made.create(hosts or []))
         _say(f"That is the token 'admin'. Only its hash is kept. Start with: spkstream serve --config {made.settings}")
-        _say(f"Back up {folder / 'store.key'} apart from the store: without it, nobody's voice can be read.")
+        key = folder / "store.key"
+        _say(f"If your store has speakers already, first run: spkstream store encrypt {key}")
+        _say(f"Other commands then need SPKSTREAM_STORE_KEY={key.resolve()}")
+        _say("Back that key up apart from the store: without it, nobody's voice can be read.")
 
 
 def _say(line: str) -> None:

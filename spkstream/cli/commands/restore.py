@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from spkstream.cli.options import FileKeyOption, JsonOption, StoreOption
-from spkstream.cli.store_commands import counted, open_store
+from spkstream.cli.store_commands import counted, open_store, warn_if_decrypted
 
 _LEFT_OUT = {"present": "already enrolled", "deleted": "deleted since", "expired": "past the retention period"}
 
@@ -30,9 +30,13 @@ def restore(
     from spkstream.store.restore import restore
 
     with open_store(store) as voices:
+        own_key = voices.keeper.key
         done = restore(
             voices, file, key=key, deletion_logs=deletions or (), without_deletions=without_deletions, overwrite=replace
         )
+    warn_if_decrypted(key, voices)
+    if voices.keeper.key != own_key:
+        typer.echo(f"The new store is encrypted too: set SPKSTREAM_STORE_KEY, or `store_key`, to {key}.", err=True)
     if as_json:
         print(json.dumps(asdict(done) | {"time": done.time.isoformat()}))
         return

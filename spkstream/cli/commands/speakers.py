@@ -16,7 +16,7 @@ from spkstream.cli.options import (
     StoreOption,
     YesOption,
 )
-from spkstream.cli.store_commands import check_output, confirm, counted, open_store
+from spkstream.cli.store_commands import check_output, confirm, counted, open_store, warn_if_decrypted
 from spkstream.errors import SettingsError
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="An enrolled speaker.")]
@@ -122,7 +122,8 @@ def export(
         names = dict.fromkeys(map(clean_name, speaker or ()))
         dumps = map(voices.dump, names) if names else archive.dump_all(voices, watchlist)
         count = archive.export(voices, file, dumps, plain=plain)
-    print(f"Exported {counted(count, 'speaker')} to {file}.")
+    how = "encrypted with the store's key" if voices.keeper.cipher.id and not plain else "not encrypted"
+    print(f"Exported {counted(count, 'speaker')} to {file}, {how}.")
 
 
 def import_speakers(
@@ -145,4 +146,5 @@ def import_speakers(
             count = voices.restore(dumps, "replace" if replace else "skip" if skip else "refuse")
         except ConflictError as error:
             raise ConflictError(f"{error}; add --skip-existing or --replace") from None
+    warn_if_decrypted(key, voices)
     print(f"Imported {counted(count, 'speaker')}.")

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from spkstream.cli.options import JsonOption, StoreOption
+from spkstream.cli.store_commands import open_store
 
 Watchlist = Annotated[str, typer.Argument(metavar="LIST", help="The watchlist.")]
 Names = Annotated[list[str], typer.Argument(metavar="NAME...", help="Enrolled speakers.")]
@@ -22,9 +23,7 @@ def register(app: typer.Typer) -> None:
 
 def list_watchlists(store: StoreOption = None, as_json: JsonOption = False) -> None:
     """List the watchlists and their sizes. `speakers list --watchlist LIST` shows who is on one."""
-    from spkstream.store import Store
-
-    with Store(store) as voices:
+    with open_store(store) as voices:
         sizes = voices.watchlists()
     if as_json:
         print(json.dumps({"watchlists": [{"name": name, "speakers": size} for name, size in sizes.items()]}))
@@ -37,9 +36,7 @@ def list_watchlists(store: StoreOption = None, as_json: JsonOption = False) -> N
 
 def add(watchlist: Watchlist, names: Names, store: StoreOption = None) -> None:
     """Put speakers on a watchlist, which is made if it is new. An unknown name changes nothing."""
-    from spkstream.store import Store
-
-    with Store(store) as voices:
+    with open_store(store) as voices:
         for speaker in [voices.speaker(name) for name in names]:
             voices.add_to_watchlist(speaker.name, watchlist)
             print(f"{speaker.name} is on {watchlist}.")
@@ -47,9 +44,9 @@ def add(watchlist: Watchlist, names: Names, store: StoreOption = None) -> None:
 
 def remove(watchlist: Watchlist, names: Names, store: StoreOption = None) -> None:
     """Take speakers off a watchlist. They stay enrolled. An unknown name changes nothing."""
-    from spkstream.store import Store, clean_name
+    from spkstream.store import clean_name
 
-    with Store(store) as voices:
+    with open_store(store) as voices:
         for speaker in [voices.speaker(name) for name in names]:
             voices.remove_from_watchlist(speaker.name, watchlist)
             listed = clean_name(watchlist, "watchlist") in speaker.watchlists
