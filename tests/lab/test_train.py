@@ -77,6 +77,7 @@ def test_calibrate_makes_a_fusion_the_default_and_keeps_voiceprints_valid(cli, t
     done = cli("calibrate", tmp_path / "calls", "--model", trained, "--out", tmp_path / "ours", *fusion)
 
     assert "0.75 supervector + 0.25 gmm-ubm" in done.stdout, done.stderr
+    assert "the threshold for 1% is extrapolated" in done.stderr
     with Engine(model=tmp_path / "ours") as engine:
         assert engine.model.id == Model(trained).id
         engine.enroll("john", speech("john", "enrol"), sample_rate=8000, force=True)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from spkstream.cli.model_warnings import print_warnings
 from spkstream.cli.options import CalibrateOnOption, ClusterOption, JobsOption, ModelOption, NoiseOption, SeedOption
 
 if TYPE_CHECKING:
@@ -102,7 +103,6 @@ def _run(
             seed=seed,
             pool=pool,
         )
-    for warning in warnings:
-        typer.echo(f"warning: {warning}", err=True)
+    print_warnings(done, warnings)
     then = f", and then {done.recipe.second} for calls in doubt" if done.recipe.second else ""
     typer.echo(f"wrote model {done.id} to {out}; by default it uses {' + '.join(done.recipe.default)}{then}")

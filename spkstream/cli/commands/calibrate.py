@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from spkstream.cli.model_warnings import print_warnings
 from spkstream.cli.options import ClusterOption, JobsOption, ModelOption, ScorerOption, SeedOption
 
 
@@ -39,6 +40,7 @@ def calibrate(
             seed=seed,
             pool=pool,
         )
+    print_warnings(done)
     chosen = done.members(scorer)
     found = done.calibration([member for member in chosen if not member.prompted] or chosen)
     fused = " + ".join(f"{share:.2f} {name}" for name, share in found.weights.items())

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from spkstream.cli.model_warnings import print_warnings
 from spkstream.cli.options import CalibrateOnOption, ClusterOption, JobsOption, NoiseOption, SeedOption
 
 
@@ -53,8 +54,7 @@ def train(
             seed=seed,
             pool=pool,
         )
-    for warning in warnings:
-        typer.echo(f"warning: {warning}", err=True)
+    print_warnings(model, warnings)
     typer.echo(f"wrote model {model.id} to {out}")
 
 
