@@ -173,6 +173,14 @@ def sherpa_microseconds(network, samples):
 UNCACHED = Network.embed
 
 
+def with_pauses(samples, rng):
+    """G.711 packets of the same length, about half speech: 3 s of the line's own quiet follow each 5 s of reading."""
+    packets = samples.reshape(-1, 160)
+    quiet, places = np.argsort(packets.std(axis=1))[: len(packets) // 20], np.arange(len(packets))
+    chosen = np.where(places % 400 < 250, places // 400 * 250 + places % 400, rng.choice(quiet, places.size))
+    return g711.encode_ulaw(packets[chosen].ravel()).reshape(-1, 160)
+
+
 def planned_calls(dev, count):
     """Each call's audio, the model that it claims, and whether it is true. Every other is mobile."""
     rng, conditions, tapes = np.random.default_rng(0), [dev.condition(f"{c}-60s") for c in ("clean", "mobile")], {}
@@ -180,7 +188,7 @@ def planned_calls(dev, count):
         (trials, tests, *_), true = conditions[number % 2], number % 20 not in (7, 16)
         trial = rng.choice(np.flatnonzero(trials.is_target == true))
         if (key := (number % 2, utt := trials.utts[trials.utt_index[trial]])) not in tapes:
-            tapes[key] = g711.encode_ulaw(tests[utt].load()).reshape(-1, 160)
+            tapes[key] = with_pauses(tests[utt].load(), rng)
         yield tapes[key], trials.models[trials.model_index[trial]], true
 
 
