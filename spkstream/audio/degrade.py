@@ -6,7 +6,6 @@ Samples here are float32 in -1..1 at 8 kHz, except where a function says int16.
 
 import io
 from collections.abc import Collection, Sequence
-from copy import copy
 from typing import Literal, TypeVar, get_args
 
 import numpy as np
@@ -180,12 +179,6 @@ class Degrader:
     ) -> None:
         self._kinds, self._talkers, self.noises, self._responses = kinds, talkers, noises, responses
         self._odds = np.array([odds * (name in codecs) for name, odds in zip(CODECS, _CODEC_ODDS, strict=True)])
-
-    def only(self, kinds: Collection[Kind]) -> "Degrader":
-        """One that does no other kinds of damage than these."""
-        narrower = copy(self)
-        narrower._kinds = [kind for kind in self._kinds if kind in kinds]
-        return narrower
 
     def _noise(self, size: int, babble: bool, rng: np.random.Generator) -> np.ndarray:
         draw = rng.random()

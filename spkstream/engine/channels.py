@@ -7,34 +7,30 @@ import numpy as np
 from spkstream.acoustic.packed import Packed, product
 from spkstream.decision.normalise import CHANNEL_SIZE
 
-_NAMES = "channels.values", "channels.scales", "channels.centre", "channels.weights"
-
-
-def saturated(coordinates: np.ndarray) -> np.ndarray:
-    """Draw far channels in: the lift grows more slowly than the square of their distance. Voices vary by about 1."""
-    return coordinates * ((coordinates**2).sum(axis=-1, keepdims=True) + CHANNEL_SIZE / 2) ** -0.2
-
 
 class ChannelMap(NamedTuple):
-    """A map from a scorer's embedding to a place. Clean speech and an ordinary line lie near zero."""
+    """A linear map from a scorer's embedding to a place. Clean speech and an ordinary line lie near zero."""
 
     directions: Packed
     centre: np.ndarray
-    weights: np.ndarray
 
     def places(self, embeddings: Packed) -> np.ndarray:
         """(embeddings, CHANNEL_SIZE). See `spkstream.decision.normalise` for their scale."""
-        return saturated(product(self.directions, embeddings) - self.centre) * self.weights
+        return product(self.directions, embeddings) - self.centre
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return dict(zip(_NAMES, (*self.directions, self.centre, self.weights), strict=True))
+        return dict(zip(_NAMES, (*self.directions, self.centre), strict=True))
 
     @classmethod
     def taken_from(cls, arrays: dict[str, np.ndarray], width: int) -> "ChannelMap | None":
         """Remove a map from a scorer's arrays, if they have one."""
         if _NAMES[0] not in arrays:
             return None
-        values, scales, centre, weights = found = [arrays.pop(name) for name in _NAMES]
-        if values.dtype != np.int8 or [a.shape for a in found] != [(CHANNEL_SIZE, width), *[(CHANNEL_SIZE,)] * 3]:
+        values, scales, centre = map(arrays.pop, _NAMES)
+        shapes = values.shape, scales.shape, centre.shape
+        if values.dtype != np.int8 or shapes != ((CHANNEL_SIZE, width), (CHANNEL_SIZE,), (CHANNEL_SIZE,)):
             raise ValueError("the channel map has the wrong shape")
-        return cls(Packed(values, scales), centre, weights)
+        return cls(Packed(values, scales), centre)
+
+
+_NAMES = "channels.values", "channels.scales", "channels.centre"

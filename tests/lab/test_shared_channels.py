@@ -4,7 +4,6 @@ import pytest
 from spkstream import Engine
 from spkstream.audio.degrade import add_noise, coloured_noise, to_floats, to_int16
 from spkstream.decision.normalise import normalise, widened
-from spkstream.engine.channels import saturated
 from spkstream.lab.shared_channels import fit_places
 from tests.voices import speech
 
@@ -27,14 +26,14 @@ def test_a_known_lift_is_recovered_on_channels_that_the_fit_never_saw():
     def draw(count):
         channels = rng.standard_normal((count, 5))
         groups = (channels @ mixing)[:, None] + 0.3 * rng.standard_normal((count, 4, 40))
-        return groups, 2 * (channels**2).sum(axis=1) ** 0.6
+        return groups, 2 * (channels**2).sum(axis=1)
 
     groups, lifts = draw(600)
-    scores = lifts[:, None, None] + rng.standard_normal((600, 4, 4))
-    directions, weights = fit_places(0.3 * rng.standard_normal((400, 40)), groups, scores)
+    scores = lifts[:, None, None] - 1 + rng.standard_normal((600, 4, 4))
+    found = fit_places(0.3 * rng.standard_normal((400, 40)), groups, scores)
 
     groups, lifts = draw(50)
-    places = saturated(groups @ directions) * weights
+    places = groups @ found
     np.testing.assert_allclose((places[:, 0] * places[:, 1]).sum(axis=1), lifts, rtol=0.2, atol=1)
 
 
