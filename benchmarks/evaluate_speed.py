@@ -5,15 +5,12 @@ Scores are normal with a known EER, and the score file is in another order than 
 
 import argparse
 import json
-import resource
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import NormalDist
 
 import numpy as np
+from timing import SPKSTREAM, Timed, run, timed
 
 SPEAKERS = 1250
 SEPARATION = 4.0
@@ -62,6 +59,12 @@ def write_lists(folder: Path, shape: str, count: int) -> None:
                 print(line.format(a=a, b=b, x=x, y=y, same=target, label=label, score=score), file=file)
 
 
+def measure(shape: str, trials: int, runs: int) -> Timed:
+    with tempfile.TemporaryDirectory() as folder:
+        write_lists(Path(folder), shape, trials)
+        return timed(lambda: run(*SPKSTREAM, "evaluate", "scores", "trials", "--json", cwd=folder), runs)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1_000_000)
@@ -69,18 +72,10 @@ def main() -> None:
     args = parser.parse_args()
     print(f"{args.trials:,} trials; best of {args.runs}; the true EER is {NormalDist().cdf(-SEPARATION / 2):.2%}")
     for shape in SHAPES:
-        with tempfile.TemporaryDirectory() as folder:
-            write_lists(Path(folder), shape, args.trials)
-            command = [sys.executable, "-m", "spkstream", "evaluate", "scores", "trials", "--json"]
-            wall, cpu = [], []
-            for _ in range(args.runs):
-                began, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
-                result = json.loads(subprocess.check_output(command, cwd=folder))
-                after = resource.getrusage(resource.RUSAGE_CHILDREN)
-                wall.append(time.perf_counter() - began)
-                cpu.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+        took = measure(shape, args.trials, args.runs)
+        result = json.loads(took.result.stdout)
         low, high = result["intervals"]["eer"]
-        print(f"{shape:9} {min(wall):.2f} s ({min(cpu):.2f} s CPU); EER {result['eer']:.2%} ({low:.2%} to {high:.2%})")
+        print(f"{shape:9} {took}; EER {result['eer']:.2%} ({low:.2%} to {high:.2%})")
 
 
 if __name__ == "__main__":

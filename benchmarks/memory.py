@@ -1,6 +1,7 @@
-"""Peak memory of `verify` and `enroll` on short and two-hour files, and of `train` on a corpus and a tenth of it."""
+"""Peak memory of `verify` and `enroll` on short and two-hour files, and of `train` on a corpus and a third of it."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -22,7 +23,7 @@ def measure(name, *arguments):
 
 def main():
     options = parser(__doc__)
-    options.add_argument("--train", action="store_true", help="measure training too, which takes some minutes")
+    options.add_argument("--train", type=int, metavar="SPEAKERS", help="measure training too, which takes minutes")
     arguments, samples = options.parse_args(), read_audio(clip("linda", "enrol"))[: 30 * 8000]
     for old in arguments.work.glob("memory.db*"):
         old.unlink() if old.is_file() else None
@@ -35,16 +36,15 @@ def main():
         measure(f"enroll, {length}", "enroll", length, path, *where)
         measure(f"verify, {length}", "verify", "30 s", path, *where)
     header, *rows = (arguments.data / "speech" / "background.tsv").read_text().splitlines()
-    speakers = sorted({row.split("\t")[2] for row in rows})
-    for step in (10, 1) if arguments.train else ():
+    speakers = sorted({row.split("\t")[2] for row in rows})[: arguments.train]
+    for step in (3, 1) if arguments.train else ():
         fields = [row.split("\t") for row in rows if row.split("\t")[2] in speakers[::step]]
         lines = [
             "\t".join([utt, str((arguments.data / "speech" / path).resolve()), *rest]) for utt, path, *rest in fields
         ]
         (manifest := arguments.work / "part.tsv").write_text("\n".join([header, *lines]) + "\n")
-        measure(
-            f"train, {len(speakers[::step])} speakers", "train", manifest, "--out", arguments.work / f"memory-{step}"
-        )
+        shutil.rmtree(out := arguments.work / f"memory-{step}", ignore_errors=True)  # Or it would resume.
+        measure(f"train, {len(speakers[::step])} speakers", "train", manifest, "--out", out)
 
 
 if __name__ == "__main__":

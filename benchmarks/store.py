@@ -68,7 +68,8 @@ def delete(location):
         return seconds(store.delete, store.speakers(1)[0].name)
 
 
-def by_size(locations, runs):
+def by_size(locations, runs, names=()):
+    """Yield each job's name, and its least time on each store."""
     jobs = {
         "Store()": lambda location: seconds(lambda: Store(location).close()),
         "speakers show": lambda location: command(location, "speakers", "show", "real"),
@@ -76,9 +77,8 @@ def by_size(locations, runs):
         "verify": lambda location: command(location, "verify", "real", CALL),
         "Store.delete": delete,
     }
-    for name, job in jobs.items():
-        small, large = map(min, zip(*([job(location) for location in locations] for _ in range(runs)), strict=True))
-        print(f"{name:14} {small:.3f} s  {large:.3f} s  {large / small:.2f} x", flush=True)
+    for name in names or jobs:
+        yield name, [*map(min, zip(*([*map(jobs[name], locations)] for _ in range(runs)), strict=True))]
 
 
 def costs(location, key):
@@ -117,7 +117,8 @@ def main():
         fill(small, 100)
         fill(large, arguments.speakers)
         print(f"least of {arguments.runs} runs, with 100 and {arguments.speakers} speakers")
-        by_size([small, large], arguments.runs)
+        for name, (few, many) in by_size([small, large], arguments.runs):
+            print(f"{name:14} {few:.3f} s  {many:.3f} s  {many / few:.2f} x", flush=True)
         create_key(key := f"{folder}/key")
         costs(plain, None)
         costs(encrypted, key)
