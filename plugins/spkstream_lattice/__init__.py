@@ -18,8 +18,9 @@ from spkstream.plugin import Arrays, Block, Heard, Listener, Runs, Scorer, Score
 
 class LatticeSettings(ScorerSettings):
     streams: tuple[str]
-    cohort: int = Field(56, ge=0, le=5000)
-    normalise: Literal["none", "t-norm", "as-norm"] = "t-norm"
+    cohort: int = Field(64, ge=0, le=5000)
+    normalise: Literal["none", "t-norm", "as-norm"] = "as-norm"
+    nearest: int = Field(64, ge=2)
     search: Search = Search()
     adaptation: Adaptation = "lat-mllr+map"
     """With `lat-`, every arc of the enrolment's lattice counts, by its posterior; otherwise the best path alone."""
@@ -30,7 +31,9 @@ class LatticeSettings(ScorerSettings):
     """Take out of a voiceprint what a line could explain in a call of this many frames. With 0, nothing."""
     length: float = Field(0.6, ge=0)
     """Move every speaker's means this far, in deviations, so that voiceprints score alike. With 0, as adapted."""
-    copies: float = Field(0.5, ge=0)
+    shrink: float = Field(3, ge=0)
+    """How hard the longest of the Gaussians' shifts are cut back. With 0, not at all."""
+    copies: float = Field(0.2, ge=0)
     """The weight, in a voiceprint, of degraded copies of the enrolment speech against the speech itself."""
 
 
@@ -58,7 +61,12 @@ class LatticeScorer(Scorer):
         copies = voice.copies if settings.copies else ()
         statistics = hmm.pooled(map(self._statistics, voice.recordings), map(self._statistics, copies), settings.copies)
         return hmm.speaker(
-            statistics, settings.adaptation, settings.relevance, settings.channel_frames, settings.length
+            statistics,
+            settings.adaptation,
+            settings.relevance,
+            settings.channel_frames,
+            settings.length,
+            settings.shrink,
         )
 
     def listener(self) -> Listener:

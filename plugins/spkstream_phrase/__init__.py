@@ -1,19 +1,19 @@
 """`phrase`: a known text, forced through the speaker's HMM (SD) and the speaker-independent one (SI), with VTLN.
 
 The raw score is LL = LL_SD - LL_SI, a frame, and the best warp `a` gives five more. Both models first move by the shift
-that the line is likeliest to have caused.
+that the line is likeliest to have caused. The words are checked by the SD Gaussians and the HMM's perceptron together.
 """
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from spkstream.acoustic.hmm.codebooks import along, best_of_states, emissions
+from spkstream.acoustic.hmm.codebooks import along, emissions
 from spkstream.acoustic.hmm.graph import Graph, Path, viterbi
 from spkstream.acoustic.hmm.listening import lattice_statistics
 from spkstream.acoustic.hmm.settings import Search
@@ -24,18 +24,29 @@ from spkstream.plugin import Arrays, Heard, Judgement, PromptedScorer, Scorer, S
 
 MOST_WORDS, _MOST_CHARACTERS = 60, 1000
 _OWN_WORDS = 32
-"""A voiceprint ends with the numbers of its enrolment's commonest words, since recordings of those may exist."""
-_WORD_UNIT = 2.0**-24
-"""Keeps those numbers exact, and small beside the shifts."""
+"""A voiceprint has shifts, then its enrolment's line, then the numbers of the enrolment's commonest words, since
+recordings of those may exist.
+"""
+_WORD_UNIT, _LINE_UNIT = 2.0**-24, 2.0**-8
+"""Keep those numbers exact, and small beside the shifts."""
+_LINE_FRAMES = 4
+"""In placing its line, speech of any length counts for this many frames, so that all places are on one scale."""
+_LEVEL_RANK, _USUAL_LEVEL = 0.9, 1.2
+"""The share of frames below the one that gives the level, and where it is put, in deviations above the mean."""
+_LEAST_LIFT = -1.0
+"""So that no filter, however unlike the enrolment's line, earns an impostor more than this."""
 _FEWEST_FRAMES = 3
 _MOST_COUNTED = 20
 """In a longer prompt, a word too many is a wrong one."""
 _OVER_FRAMES = 30
+_NO_DOUBT = 1e-6
+_PROBE_EVERY = 2
+"""The warp is chosen on one frame in this many."""
 
 
 class PhraseSettings(ScorerSettings):
     streams: tuple[str]
-    cohort: int = Field(40, ge=0, le=5000)
+    cohort: int = Field(29, ge=0, le=5000)
     normalise: Literal["none", "t-norm", "as-norm"] = "t-norm"
     adaptation: Literal["map", "mllr", "mllr+map"] = "mllr+map"
     relevance: float = Field(8, gt=0)
@@ -44,16 +55,24 @@ class PhraseSettings(ScorerSettings):
     copies: float = Field(1.0, ge=0)
     """The weight, in a voiceprint, of degraded copies of the enrolment speech against the speech itself."""
     warps: tuple[float, ...] = Field(WARPS, min_length=1, max_length=64)
-    fused: tuple[Literal["warped", "warp", "gain", "sd-gain", "si-gain", "held"], ...] = ("warped", "held")
+    fused: tuple[Literal["warped", "warp", "gain", "sd-gain", "si-gain", "held", "cosine", "line"], ...] = (
+        "warped",
+        "cosine",
+        "line",
+    )
     """The parts that calibration fuses with LL, by a linear SVM."""
+    perceptron: float = Field(0.3, ge=0)
+    """In the check of the words: what the perceptron counts for, beside the speaker's own Gaussians."""
+    digit_perceptron: float = Field(1, ge=0)
+    """The same for a prompt of digits alone, of which it has heard many."""
     word_penalty: float = Field(30, ge=0)
     """In nats: the cost of hearing one more word, so that a breath is not one."""
     doubt: float = Field(3, ge=0)
     """In nats: how much better than the prompt any string of rivals may fit."""
-    digit_doubt: float = Field(10, ge=0)
+    digit_doubt: float = Field(15, ge=0)
     """The same for a prompt of digits alone, which sound less alike than words in general."""
-    misfit: float = Field(7, gt=0)
-    """In nats a frame: how much better than a word's own states the best of all states may fit it."""
+    misfit: float = Field(8, gt=0)
+    """In nats a frame: how much likelier than a word's own sounds the perceptron may find the likeliest of all."""
 
 
 class Doubts(NamedTuple):
@@ -63,6 +82,17 @@ class Doubts(NamedTuple):
     misfit: float
     after: int = 0
     """The frames that follow the last word."""
+
+
+class _Aligned(NamedTuple):
+    line: np.ndarray
+    """The line's shift of the means."""
+    statistics: np.ndarray
+    """Without that shift."""
+    path: Path | None
+    """Under the SI model with that shift."""
+    evidence: np.ndarray
+    """Of the line, for `Channels`."""
 
 
 class Phrase(PromptedScorer):
@@ -76,19 +106,23 @@ class Phrase(PromptedScorer):
         "si-gain": False,  # LL_SI - LL_SI(a)
         "factor": False,  # a
         "held": True,  # LL, with the SI model's alignment and posteriors held for both
+        "cosine": False,  # between the speaker's shifts and the phrase's own, on the Gaussians that the phrase has
+        "line": False,  # the inner product of the two lines' factors: an odd line that is shared lifts any voice
     }
 
     def __init__(self, settings: PhraseSettings, streams: Mapping[str, Stream], arrays: Arrays) -> None:
         super().__init__(settings, streams, arrays)
         [(self._name, self._stream)] = streams.items()
-        self.hmm = self._stream.hmm
+        self.hmm, self._perceptron = self._stream.hmm, self._stream.hmm.perceptron
         self._sequence = lru_cache(256)(lambda words: self.hmm.speller.sequence(words, -settings.word_penalty))
+        self._prompt = lru_cache(256)(lambda text: tuple(self.words(text)))
+        self._is_digits = lru_cache(256)(lambda words: all(map(self.hmm.lexicon.is_digit, words)))
         self._loop = lru_cache(256)(lambda words: self.hmm.speller.loop(words, -settings.word_penalty))
         self._any_of = lru_cache(32)(lambda words, most: self.hmm.speller.any_of(words, most, -settings.word_penalty))
 
     @property
     def print_size(self) -> int:
-        return self.hmm.row_size + _OWN_WORDS
+        return self.hmm.row_size + self.hmm.channels.rank + _OWN_WORDS
 
     @property
     def fused(self) -> Sequence[str]:
@@ -103,18 +137,39 @@ class Phrase(PromptedScorer):
             raise WordsError("the text has no words")
         return words
 
-    def _line(self, features: np.ndarray, graph: Graph | None) -> tuple[np.ndarray, np.ndarray, Path | None]:
-        """The line's shift of the means, the statistics without it, and the SI alignment with it.
+    @cached_property
+    def _level(self) -> tuple[np.ndarray, np.ndarray]:
+        """What reads c0 from the stream's features, and what adds to it, in deviations. Zeros if it tells no level."""
+        features, matrix = self._stream.recipe.features, self._stream.whitening.matrix
+        reads, adds = (
+            np.linalg.inv(matrix)[:, 0],
+            matrix[0] * (not features.first_cepstrum and not features.remove_mean),
+        )
+        return reads / np.linalg.norm(reads), adds * np.linalg.norm(reads)
 
-        With no graph that fits, the speech is decoded.
-        """
+    def _levelled(self, features: np.ndarray) -> np.ndarray:
+        """The features at the usual level of the training speech. A line's gain then neither helps nor harms."""
+        (reads, adds), features = self._level, features.copy()
+        if len(features):
+            rank = int(_LEVEL_RANK * len(features))
+            features[:, : adds.size] += (
+                _USUAL_LEVEL - np.partition(features[:, : adds.size] @ reads, rank)[rank]
+            ) * adds
+        return features
+
+    def _line(self, features: np.ndarray, graph: Graph | None) -> _Aligned:
+        """With no graph that fits, the speech is decoded."""
         hmm = self.hmm
         path = graph and hmm.align(features, graph)
         statistics = hmm.statistics(features, path.states) if path else lattice_statistics(hmm, Search(), features)
-        line = hmm.channels.offsets(statistics, self.settings.line_trust)
+        evidence = hmm.channels.evidence(statistics)
+        line = hmm.channels.shift(hmm.channels.factors(evidence, self.settings.line_trust))
         if graph and (path := hmm.align(features, graph, line)):
             statistics = hmm.statistics(features, path.states, line)
-        return line, hmm.channels.without(statistics, line), path
+        return _Aligned(line, hmm.channels.without(statistics, line), path, evidence)
+
+    def _place(self, evidence: np.ndarray, frames: int) -> np.ndarray:
+        return self.hmm.channels.factors(evidence, _LINE_FRAMES / max(frames, 1))
 
     def _known_words(self, heard: Heard) -> tuple[str, ...]:
         """Stored speech may have words that only another model knew. It then counts as having no text."""
@@ -122,44 +177,46 @@ class Phrase(PromptedScorer):
             return tuple(self.words(heard.text, limited=False))
         return ()
 
-    def _statistics(self, heard: Heard) -> np.ndarray:
-        words = self._known_words(heard)
-        return self._line(self.hmm.rotate(heard.padded(self._name)), self._sequence(words) if words else None)[1]
+    def _enrolled(self, heard: Heard) -> _Aligned:
+        words, features = self._known_words(heard), self.hmm.rotate(self._levelled(heard.padded(self._name)))
+        return self._line(features, self._sequence(words) if words else None)
 
     def enrol(self, voice: Voice) -> np.ndarray:
         hmm, settings = self.hmm, self.settings
         copies = voice.copies if settings.copies else ()
-        statistics = hmm.pooled(map(self._statistics, voice.recordings), map(self._statistics, copies), settings.copies)
+        clean = [self._enrolled(heard) for heard in voice.recordings]
+        copied = (self._enrolled(heard).statistics for heard in copies)
+        statistics = hmm.pooled((found.statistics for found in clean), copied, settings.copies)
+        frames = sum(heard.speech.frames.size for heard in voice.recordings)
+        place = _LINE_UNIT * self._place(np.sum([found.evidence for found in clean], axis=0), frames)
         own = Counter(word for heard in voice.recordings for word in self._known_words(heard)).most_common(_OWN_WORDS)
         numbers = np.zeros(_OWN_WORDS, np.float32)
         numbers[: len(own)] = [((hmm.lexicon.number(word) or 0) + 1) * _WORD_UNIT for word, _ in own]
-        return np.concatenate([hmm.speaker(statistics, settings.adaptation, settings.relevance), numbers])
+        shifts = hmm.speaker(statistics, settings.adaptation, settings.relevance)
+        return np.concatenate([shifts, place, numbers], dtype=np.float32)
 
     def doubts(self, features: np.ndarray, text: str, voiceprint: np.ndarray) -> Doubts:
         """How far the speech is from the text, under the speaker's own model."""
-        hmm, words, features = self.hmm, tuple(self.words(text)), self.hmm.rotate(features)
-        graph, frames = self._sequence(words), np.arange(len(features))
-        rivals = self._loop(vocabulary := self._rivals(words, voiceprint))
-        # The line is judged by the best string of rivals, so that it does not bend towards the prompt.
-        if (first := hmm.align(features, rivals)) is None:
+        hmm, words, features = self.hmm, self._prompt(text), self.hmm.rotate(self._levelled(features))
+        graph, frames = self._sequence(words), len(features)
+        rivals, posteriors = self._loop(vocabulary := self._rivals(words, voiceprint)), self._perceptron(features)
+        scores = emissions(hmm.codebooks, features, rivals.states, voiceprint)
+        weight = self.settings.digit_perceptron if self._is_digits(words) else self.settings.perceptron
+        self._perceptron.blend(posteriors, scores, rivals.states, weight)
+        best = partial(viterbi, transitions=hmm.transitions, scores=scores, frames=frames, among=rivals.states)
+        if (forced := best(graph)) is None or (free := best(rivals)) is None:
             return Doubts(np.inf, np.inf)
-        speaker = hmm.channels.offsets(hmm.statistics(features, first.states), self.settings.line_trust)
-        speaker += voiceprint[: hmm.row_size]
-        scores = emissions(hmm.codebooks, features, speaker=speaker)
-        forced, free = (viterbi(found, hmm.transitions, scores, frames.size) for found in (graph, rivals))
-        if forced is None or free is None:
-            return Doubts(np.inf, np.inf)
-        if len(words) < rivals.words_on(free) and len(words) <= _MOST_COUNTED:  # A click or an "um" is no wrong word.
-            free = viterbi(self._any_of(vocabulary, len(words)), hmm.transitions, scores, frames.size) or free
-        gaps = best_of_states(scores)[: frames.size] - scores[frames >> 4, forced.states, frames & 15]
+        doubt = free.log_likelihood - forced.log_likelihood
+        if doubt > _NO_DOUBT and len(words) < rivals.words_on(free) and len(words) <= _MOST_COUNTED:
+            # A click or an "um" is no wrong word.
+            doubt = (best(self._any_of(vocabulary, len(words))) or free).log_likelihood - forced.log_likelihood
         places = graph.labels[forced.nodes] + 1
-        after = frames.size - 1 - int(np.flatnonzero(places)[-1])
-        misfits = np.bincount(places, gaps)[1:] / np.bincount(places)[1:]
-        return Doubts(free.log_likelihood - forced.log_likelihood, float(misfits.max()), after)
+        misfits = -np.bincount(places, self._perceptron.along(posteriors, forced.states))[1:] / np.bincount(places)[1:]
+        return Doubts(doubt, float(misfits.max()), frames - 1 - int(np.flatnonzero(places)[-1]))
 
     def _rivals(self, words: Sequence[str], voiceprint: np.ndarray) -> tuple[str, ...]:
         """What a recording for another prompt would hold: digits in place of digits, else the enrolled words."""
-        lexicon, numbers = self.hmm.lexicon, voiceprint[self.hmm.row_size :].tolist()
+        lexicon, numbers = self.hmm.lexicon, voiceprint[-_OWN_WORDS:].tolist()
         others = {word for word in words if not lexicon.is_digit(word)}
         own = {lexicon.word(round(n / _WORD_UNIT) - 1) for n in numbers if n} if others else set()
         return tuple(sorted({*words, *own, *(() if {*words} <= others & own else lexicon.digits)}))
@@ -168,27 +225,38 @@ class Phrase(PromptedScorer):
         doubt, misfit, after = self.doubts(features, text, voiceprint)
         if not paused and after < _OVER_FRAMES:
             return False
-        is_digits = all(map(self.hmm.lexicon.is_digit, self.words(text)))
-        return (
-            doubt <= (self.settings.digit_doubt if is_digits else self.settings.doubt) + 1e-6
-            and misfit <= self.settings.misfit
-        )
+        limit = self.settings.digit_doubt if self._is_digits(self._prompt(text)) else self.settings.doubt
+        return doubt <= limit + _NO_DOUBT and misfit <= self.settings.misfit
 
     @cached_property
     def _warps(self) -> tuple[Vtln, Affine]:
         vtln = Vtln(self._stream.recipe.features, self._stream.whitening, self.settings.warps)
         return vtln, Affine.side_by_side([warp.then(self.hmm.rotate) for warp in vtln.maps])
 
+    def _cosines(self, statistics: np.ndarray, prints: np.ndarray) -> np.ndarray:
+        """Speakers of one accent, microphone or way of saying a word all lie far from the SI model, and so gain much LL
+        from each other's models. The cosine sees only which way they lie.
+        """
+        hmm, shape = self.hmm, self.hmm.codebooks.scales.shape
+        books = np.flatnonzero(statistics.reshape(shape)[:, -1].any(axis=1) & ~hmm.silent)
+        found, shifts = statistics.reshape(shape)[books], prints[:, : hmm.row_size].reshape(-1, *shape)[:, books]
+        sums, counts = found[:, :-1], found[:, -1]
+        trust = 1 / (counts + self.settings.relevance)
+        own = np.sum(np.einsum("bdk,bdk->bk", sums, sums) * trust / (counts + 1e-6))
+        theirs = -2 * np.einsum("nbk,bk->n", shifts[:, :, -1], counts * trust)
+        return np.einsum("nbdk,bdk->n", shifts[:, :, :-1], sums * trust[:, None]) / np.sqrt(own * theirs + 1e-9)
+
     def judge(self, features: np.ndarray, text: str, prints: np.ndarray) -> Judgement:
+        features = self._levelled(features)
         hmm, frames, plain = self.hmm, len(features), self.hmm.rotate(features)
-        graph = self._sequence(tuple(self.words(text))) if len(prints) else None
-        line, statistics, independent = self._line(plain, graph)
+        graph = self._sequence(self._prompt(text)) if len(prints) else None
+        line, statistics, independent, evidence = self._line(plain, graph)
         scores, embedding = np.zeros((len(prints), 1 + len(self.parts))), np.zeros(self.print_size, np.float32)
         embedding[: hmm.row_size] = statistics / max(frames, 1)
         if graph is None or frames < _FEWEST_FRAMES:
             return Judgement(scores, embedding)
         if independent is None:  # Too short for the text: take whatever fits.
-            graph = self._loop(tuple(self.words(text)))
+            graph = self._loop(self._prompt(text))
             independent = hmm.align(plain, graph, line)
 
         def aligned(rows: np.ndarray, speaker: np.ndarray) -> tuple[float, np.ndarray]:
@@ -198,24 +266,28 @@ class Phrase(PromptedScorer):
 
         assert independent is not None
         (vtln, maps), si = self._warps, independent.log_likelihood
-        warped, jacobians = maps(features).reshape(frames, -1, hmm.width), frames * vtln.log_determinants
+        probes, jacobians = maps(features[::_PROBE_EVERY]).reshape(-1, hmm.width), frames * vtln.log_determinants
         si_warped: dict[int, float] = {}
         for row, voiceprint in zip(scores, prints, strict=True):
             speaker = line + voiceprint[: hmm.row_size]
             sd, states = aligned(plain, speaker)
-            fits = along(hmm.codebooks, warped.reshape(-1, hmm.width), states.repeat(jacobians.size), speaker)
-            best = int((fits.reshape(frames, -1).sum(axis=0) + jacobians).argmax())
+            fits = along(hmm.codebooks, probes, states[::_PROBE_EVERY].repeat(jacobians.size), speaker)
+            best = int((fits.reshape(-1, jacobians.size).mean(axis=0) + vtln.log_determinants).argmax())
             if vtln.warps[best] == 1:
                 sd_warped, si_warped[best] = sd, si
             else:
-                sd_warped = aligned(warped[:, best], speaker)[0] + jacobians[best]
+                warped = hmm.rotate(vtln.maps[best](features))
+                sd_warped = aligned(warped, speaker)[0] + jacobians[best]
                 if best not in si_warped:
-                    si_warped[best] = aligned(warped[:, best], line)[0] + jacobians[best]
+                    si_warped[best] = aligned(warped, line)[0] + jacobians[best]
             ratio, warped_ratio = sd - si, sd_warped - si_warped[best]
             row[:6] = (
                 np.array([ratio, warped_ratio, 0, ratio - warped_ratio, sd - sd_warped, si - si_warped[best]]) / frames
             )
             row[2], row[6], row[7] = abs(1 - vtln.warps[best]), vtln.warps[best], voiceprint @ embedding
+        scores[:, 8] = self._cosines(statistics, prints)
+        lifts = prints[:, hmm.row_size : -_OWN_WORDS] @ self._place(evidence, frames) / _LINE_UNIT
+        scores[:, 9] = np.maximum(lifts, _LEAST_LIFT)
         return Judgement(scores, embedding)
 
 

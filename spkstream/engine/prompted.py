@@ -11,6 +11,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from spkstream.acoustic.hmm.hangover import Hangover
 from spkstream.compiled import offsets_of
 from spkstream.decision.calibration import Calibration
 from spkstream.engine.calls import NEVER, Call
@@ -48,7 +49,9 @@ class _Attempt:
     voiceprint: Print
     features: list[np.ndarray] = field(default_factory=list)
     frames: list[int] = field(default_factory=list)
-    """The number, within the call, of each frame of speech."""
+    """The number, within the call, of each frame of speech and of its hangover."""
+    loud: list[bool] = field(default_factory=list)
+    """Which of those are speech. The words are looked for in all, and the voice is judged on these."""
     checked: tuple[int, bool] = (0, True)
     """The frames at the last check, and whether it was at a pause."""
     checks: int = 0
@@ -69,7 +72,8 @@ class Prompter:
         self.prompting, self._scorer = prompting, prompting.scorer
         [self._stream] = self._scorer.streams
         self._ear, self._length = model.ear([prompting.member]), model.recipe.framing.length
-        self._capacity = 0
+        self._hangover = Hangover(self._ear.front, [s.recipe.features for s in self._ear.streams.values()])
+        self._capacity, self._pause = 0, PAUSE_FRAMES - self._hangover.frames
         self.waiting: dict[int, _Attempt] = {}
 
     def open(self, slot: int, call: Call, voiceprint: Print) -> None:
@@ -111,15 +115,17 @@ class Prompter:
     ) -> Iterator[News]:
         speech = self._ear.block(slots, offsets, samples, end=end).speech
         bounds, numbers, rows = speech.offsets.tolist(), speech.frames.tolist(), speech.features[self._stream]
+        loud = self._hangover.loud.tolist()
         for slot, start, stop in zip(speech.slots.tolist(), bounds, bounds[1:], strict=False):
             attempt, is_due = self.waiting[slot], False
             if (stop := min(stop, start + MOST_PROMPTED_FRAMES - len(attempt.frames))) > start:
                 attempt.features.append(rows[start:stop].copy())
                 attempt.frames += numbers[start:stop]
+                attempt.loud += loud[start:stop]
                 span = attempt.frames[start - stop - 1 :]
-                may_pause = span[-1] - span[0] >= len(span) + PAUSE_FRAMES - 1
+                may_pause = span[-1] - span[0] >= len(span) + self._pause - 1
                 is_due = may_pause or len(attempt.frames) % _CHECK_FRAMES < stop - start
-                attempt.pause_ends = self._sample(span[-1] + PAUSE_FRAMES)
+                attempt.pause_ends = self._sample(span[-1] + self._pause)
             paused = end or heard[slot] >= attempt.pause_ends
             if is_due or paused:
                 yield from self._follow(slot, attempt, paused)
@@ -127,12 +133,14 @@ class Prompter:
     def _follow(self, slot: int, attempt: _Attempt, paused: bool) -> Iterator[News]:
         """Look for the words wherever that has come due, in order."""
         call, frames = attempt.call, np.array(attempt.frames, np.int64)
-        pauses = (np.flatnonzero(np.diff(frames) > PAUSE_FRAMES) + 1).tolist()
+        pauses = (np.flatnonzero(np.diff(frames) > self._pause) + 1).tolist()
         if paused:
             pauses, attempt.pause_ends = [*pauses, frames.size], NEVER
         regular = ((stop, False) for stop in range(_CHECK_FRAMES, frames.size + 1, _CHECK_FRAMES))
         for stop, at_pause in sorted([*regular, *((stop, True) for stop in pauses)]):
-            if (stop, at_pause) <= attempt.checked or stop < self._scorer.least_speech * FRAMES_PER_SECOND:
+            if (stop, at_pause) <= attempt.checked:
+                continue
+            if (spoken := sum(attempt.loud[:stop])) < self._scorer.least_speech * FRAMES_PER_SECOND:
                 continue
             attempt.checked, attempt.checks = (stop, at_pause), attempt.checks + 1
             try:
@@ -144,7 +152,7 @@ class Prompter:
                 call.standing.state = "reject"
             is_over = call.standing.state != "listening"
             if at_pause or is_over:
-                yield News(slot, stop, self._sample(frames[stop - 1] + PAUSE_FRAMES * at_pause))
+                yield News(slot, spoken, self._sample(frames[stop - 1] + self._pause * at_pause))
             if is_over:
                 del self.waiting[slot]
                 return
@@ -153,9 +161,10 @@ class Prompter:
         """The phrase ends at `stop`, and began after one of the last pauses: there may be one after every word."""
         attempt.features = [np.concatenate(attempt.features)]
         call, voiceprint, least = attempt.call, attempt.voiceprint, self._scorer.least_speech * FRAMES_PER_SECOND
-        stretches = (attempt.features[0][start:stop] for start in starts[-len(call.text.split()) :])
+        [features], loud = attempt.features, np.array(attempt.loud)
+        stretches = (slice(start, stop) for start in starts[-len(call.text.split()) :])
         said = partial(self._scorer.said, text=call.text, voiceprint=voiceprint.values, paused=paused)
-        rows = next((rows for rows in stretches if len(rows) >= least and said(rows)), None)
+        rows = next((features[s][loud[s]] for s in stretches if loud[s].sum() >= least and said(features[s])), None)
         call.wrong_words = rows is None
         if rows is None:
             return

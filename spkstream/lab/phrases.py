@@ -19,6 +19,7 @@ from spkstream.engine.trials import TrialScorer
 from spkstream.engine.voiceprint import Voiceprint
 from spkstream.errors import TrainingError, WordsError
 from spkstream.lab.fitting import fit_linear, fit_tail
+from spkstream.lab.phrases_alike import fused_names, rehearse_alike
 from spkstream.lab.pool import Pool, in_pieces
 from spkstream.lab.speakers import Speaker, read_seconds, rng_for
 from spkstream.lab.utterance import Utterance
@@ -27,6 +28,8 @@ _MOST_SPEAKERS, _MOST_IMPOSTORS = 300, 12
 _ENROLMENT_SECONDS, _LONGEST_SECONDS, _LEAST_SECONDS = 20, 40, 2.0
 _PHRASES = 5
 _LEAST_TRIALS = 4
+_GROUPS = 4
+"""Of whole recordings: clean or degraded, and from the enrolment's session or another."""
 
 
 class _Caller(NamedTuple):
@@ -71,7 +74,7 @@ def _play(
     folder: Path, name: str, callers: Sequence[_Caller], degrade: Degrader | None, seed: int, places: Sequence[int]
 ) -> list[np.ndarray]:
     """A row a trial: the claimed speaker, the caller, the group of trials, LL, then the parts that are fused."""
-    model, rows = Model(folder), []
+    model, rows, numbers = Model(folder), [], np.array([caller.number for caller in callers])
     [member] = members = model.members([name])
     scorer, ear = TrialScorer(model, members, [c.voiceprint for c in callers], 1 + _MOST_IMPOSTORS), model.ear(members)
     for place in places:
@@ -84,26 +87,27 @@ def _play(
             for degraded, samples in enumerate([clean, degrade(clean, rng)] if degrade else [clean]):
                 if (heard := ear.recording(samples)).seconds >= member.scorer.least_speech:
                     scores = scores_of(scorer.heard([heard], claims, utterance.text).scored)
-                    labels = np.broadcast_arrays(claims, place, degraded + 2 * caller.kind[0])
-                    rows.append(np.column_stack([*labels, *(scores[key][0] for key in _names(model, name))]))
+                    labels = np.broadcast_arrays(numbers[claims], caller.number, degraded + 2 * caller.kind[0])
+                    rows.append(np.column_stack([*labels, *(scores[key][0] for key in fused_names(model, name))]))
     return rows
-
-
-def _names(model: Model, name: str) -> list[str]:
-    return [name, *(f"{name}.{part}" for part in cast(PromptedScorer, model.member(name).scorer).fused)]
 
 
 def calibrate_prompted(
     model: Model, name: str, speakers: Sequence[Speaker], degrade: Degrader | None, seed: int, pool: Pool
 ) -> Calibration:
-    """Fuse the scorer's parts by a linear SVM, and fit the `llr` and its thresholds. Impostors say the right words."""
+    """Fuse the scorer's parts by a linear SVM, and fit the `llr` and its thresholds. Impostors say the right words.
+
+    The thresholds hold in whichever group of trials the impostors do best.
+    """
     transcribed = [s for s in speakers if any(u.text for session in s.sessions for u in session)][:_MOST_SPEAKERS]
     pieces = in_pieces([*enumerate(transcribed)], max(len(transcribed) // 6, 4))
     callers = [c for piece in pool.map(partial(_enrol, model.folder, name), pieces, "enrolling phrases") for c in piece]
     places = in_pieces(range(len(callers)), max(len(callers) // 6, 4))
     played = pool.map(partial(_play, model.folder, name, callers, degrade, seed), places, "playing phrases")
-    names = _names(model, name)
-    table = np.concatenate([np.zeros((0, 3 + len(names))), *(rows for piece in played for rows in piece)])
+    names, rows = fused_names(model, name), [rows for piece in played for rows in piece]
+    alike = rehearse_alike(model, name, transcribed, degrade is not None, seed, pool)
+    rows += [np.insert(table, 2, group, axis=1) for group, table in enumerate(alike, _GROUPS)]
+    table = np.concatenate([np.zeros((0, 3 + len(names))), *rows])
     (claimed, caller, groups), scores = table[:, :3].astype(np.int64).T, table[:, 3:]
     is_target = claimed == caller
     if min(is_target.sum(), (~is_target).sum()) < _LEAST_TRIALS:

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-_FEATURES = {"filters": 32, "last_cepstrum": 18, "last_delta": 10, "pitch": True, "remove_mean": False, "floor": 0.003}
+# Outside the telephone band lies the line, which an impostor may share with the enrolment.
+_BAND = {"filters": 26, "low_hz": 260, "high_hz": 3450}
+_FEATURES = _BAND | {"last_cepstrum": 16, "last_delta": 10, "pitch": True, "remove_mean": False, "floor": 0.003}
 _PAPER = {"energy": True, "low_hz": 20, "high_hz": 4000}
 _CLEAN = {"degraded": 0, "speeds": [1], "examples": 32}
 _RAW = {"normalise": "none", "cohort": 0}
@@ -31,7 +33,7 @@ HMM_PRESETS: dict[str, dict[str, Any]] = {
             }
         },
         "scorers": {
-            "lattice": {"streams": ["h"], "length": 0, "copies": 0, "channel_frames": 0, **_RAW},
+            "lattice": {"streams": ["h"], "length": 0, "shrink": 0, "copies": 0, "channel_frames": 0, **_RAW},
             "gmm-ubm": {"streams": ["h"], **_RAW},
         },
         "default": ["lattice", "gmm-ubm"],

@@ -1,33 +1,39 @@
-"""Training what a stream may have beside its UBM: an HMM with its eigenchannels, and a UBM pooled by gender."""
+"""Training what a stream may have beside its UBM: an HMM and its helpers, and a UBM pooled by gender."""
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from spkstream.acoustic import em
 from spkstream.acoustic.gmm import Gmm
 from spkstream.acoustic.hmm.channel import fit_channels
+from spkstream.acoustic.hmm.hangover import Hangover
 from spkstream.acoustic.hmm.languages import lexicon_for
 from spkstream.acoustic.hmm.lexicon import Lexicon
 from spkstream.acoustic.hmm.listening import lattice_statistics
 from spkstream.acoustic.hmm.model import Hmm
+from spkstream.acoustic.hmm.perceptron import fit_perceptron
 from spkstream.acoustic.hmm.settings import HmmRecipe, Search
 from spkstream.acoustic.hmm.training import Example, train_hmm
 from spkstream.engine.contracts import Arrays
 from spkstream.engine.streams import Ear, Stream
 from spkstream.errors import TrainingError, WordsError
+from spkstream.frontend.settings import HOP
 from spkstream.lab.progress import progress
 from spkstream.lab.recordings import Recordings
 from spkstream.lab.speakers import Speaker
 from spkstream.lab.spill import Spill
 
 _LEAST_FRAMES = 1000
+_SAMPLES_A_FRAME = 100
+"""Of speech, pauses counted in."""
 _CHANNEL_SPEAKERS, _CHANNEL_RECORDINGS, _CHANNEL_FRAMES, _CHANNEL_PIECES = 600, 5, 300, 5
 _RELEVANCE = 8
 _GENDER_ITERATIONS = 6
@@ -38,37 +44,72 @@ def _features(ear: Ear, samples: np.ndarray) -> np.ndarray:
     return ear.recording(samples).features(name)
 
 
-def _examples(
-    lexicon: Lexicon,
-    ear: Ear,
-    recordings: Recordings,
-    speakers: Sequence[Speaker],
-    recipe: HmmRecipe,
-    rng: np.random.Generator,
-) -> list[Example]:
-    """The transcribed speech, or an even share of it. Strings of digits are all kept, since prompts depend on them."""
+class _Transcript(NamedTuple):
+    place: int
+    """Among the speaker's recordings."""
+    words: list[str]
+    times: int
+
+
+def even_shares(amounts: np.ndarray, most: float) -> np.ndarray:
+    """The share to keep of each amount so that `most` is left in all. The largest are cut first, to one level."""
+    rising = np.sort(amounts)
+    level = ((most - np.cumsum(rising) + rising) / np.arange(rising.size, 0, -1)).max(initial=0)
+    return np.minimum(level / np.maximum(amounts, 1e-9), 1)
+
+
+def _transcripts(
+    lexicon: Lexicon, recordings: Recordings, speakers: Sequence[Speaker], recipe: HmmRecipe, rng: np.random.Generator
+) -> tuple[dict[int, list[_Transcript]], Counter[str]]:
+    """The recordings to learn from, by speaker, and the causes for leaving others out.
+
+    Strings of digits are all kept, since prompts depend on them.
+    """
     unknown: Counter[str] = Counter()
-    transcribed = [n for n, speaker in enumerate(speakers) if any(u.text for s in speaker.sessions for u in s)]
-    weights = [next((w for name, w in recipe.emphasis.items() if fnmatchcase(s.name, name)), 1.0) for s in speakers]
-    size = sum(weights[n] * samples.size for n in transcribed for samples, text in recordings.clean(n) if text)
-    share, examples = min(recipe.frames / max(size / 100 * (1 + bool(recordings.recipe.degraded)), 1), 1), []
-    for number in progress(transcribed, "transcripts"):
-        for samples, text in [*recordings.clean(number), *recordings.copies(number)]:
+    usable: dict[int, list[tuple[int, list[str], int]]] = {}
+    for number, speaker in enumerate(speakers):
+        found = recordings.clean(number) if any(u.text for s in speaker.sessions for u in s) else []
+        for place, (samples, text) in enumerate(found):
             try:
-                words = lexicon.words(text)
+                if words := lexicon.words(text):
+                    usable.setdefault(number, []).append((place, words, samples.size))
             except WordsError as error:
                 unknown[str(error)] += 1
+    names = [speakers[number].name for number in usable]
+    weights = [next((w for pattern, w in recipe.emphasis.items() if fnmatchcase(name, pattern)), 1.0) for name in names]
+    amounts = np.array([sum(size for _, _, size in own) for own in usable.values()]) * weights / _SAMPLES_A_FRAME
+    shares, chosen = even_shares(amounts, recipe.frames / (1 + bool(recordings.recipe.degraded))), {}
+    for (number, own), weight, share in zip(usable.items(), weights, shares, strict=True):
+        wanted = (max(weight, 1) if all(map(lexicon.is_digit, words)) else share * weight for _, words, _ in own)
+        drawn = (_Transcript(*item[:2], int(times + rng.random())) for item, times in zip(own, wanted, strict=True))
+        chosen[number] = [transcript for transcript in drawn if transcript.times]
+    return chosen, unknown
+
+
+def _examples(ear: Ear, recordings: Recordings, chosen: dict[int, list[_Transcript]]) -> Iterator[Example]:
+    for number in progress([*chosen], "transcripts"):
+        for found in filter(None, (recordings.clean(number), recordings.copies(number))):
+            for place, words, times in chosen[number]:
+                yield from [Example(_features(ear, found[place].samples), words)] * times
+
+
+def _labelled(
+    hmm: Hmm, ear: Ear, recordings: Recordings, chosen: dict[int, list[_Transcript]], rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Frames with their classes. A degraded copy takes the clean recording's, and each repeat is another copy."""
+    [name] = ear.streams
+    for number in progress([*chosen], "alignments"):
+        clean, copies = recordings.clean(number), recordings.copies(number)
+        for place, words, times in chosen[number]:
+            heard = ear.recording(samples := clean[place].samples)
+            if (path := hmm.align(hmm.rotate(heard.padded(name)), hmm.speller.sequence(words))) is None:
                 continue
-            is_digits = all(map(lexicon.is_digit, words))
-            times = int((max(weights[number], 1) if is_digits else share * weights[number]) + rng.random())
-            if words and times:
-                examples += [Example(_features(ear, samples), words)] * times
-    why = f": for one, {unknown.most_common(1)[0][0]}" if unknown else ""
-    if sum(len(example.features) for example in examples) < _LEAST_FRAMES:
-        raise TrainingError(f"an HMM needs at least {_LEAST_FRAMES // 100} s of speech with a usable `text`{why}")
-    if unknown:
-        print(f"warning: {unknown.total()} recordings and copies were left out{why}", file=sys.stderr)
-    return examples
+            classes = np.zeros(samples.size // HOP + 1, np.int16)
+            classes[heard.speech.frames] = hmm.classes[path.states]
+            fresh = (recordings.degrade(samples, rng) for _ in range(times - 1))
+            for found in [heard, *map(ear.recording, [copies[place].samples, *fresh] if copies else ())]:
+                if found.seconds:
+                    yield hmm.rotate(found.padded(name))[:, : hmm.dimension], classes[found.speech.frames]
 
 
 def _channels(hmm: Hmm, ear: Ear, recordings: Recordings, rank: int, rng: np.random.Generator) -> Arrays:
@@ -99,11 +140,22 @@ def with_hmm(
     speakers: Sequence[Speaker],
     rng: np.random.Generator,
 ) -> Stream:
-    """`ear` hears this stream alone."""
+    """`ear` hears this stream alone, and is of no use afterwards."""
     lexicon = lexicon_for(recipe.language, recipe.lexicon)
-    arrays = train_hmm(recipe, lexicon, _examples(lexicon, ear, recordings, speakers, recipe, rng), rng, progress)
+    chosen, unknown = _transcripts(lexicon, recordings, speakers, recipe, rng)
+    examples = [*_examples(ear, recordings, chosen)]
+    why = f": for one, {unknown.most_common(1)[0][0]}" if unknown else ""
+    if sum(len(example.features) for example in examples) < _LEAST_FRAMES:
+        raise TrainingError(f"an HMM needs at least {_LEAST_FRAMES // 100} s of speech with a usable `text`{why}")
+    if unknown:
+        print(f"warning: {unknown.total()} recordings were left out{why}", file=sys.stderr)
+    hmm = Hmm(recipe.language, arrays := train_hmm(recipe, lexicon, examples, rng, progress))
+    del examples
     if recipe.channels:
-        arrays |= _channels(Hmm(recipe.language, arrays), ear, recordings, recipe.channels, rng)
+        arrays = arrays | _channels(hmm, ear, recordings, recipe.channels, rng)
+    Hangover(ear.front, [stream.recipe.features])
+    labelled = _labelled(hmm, ear, recordings, chosen, rng)
+    arrays = arrays | fit_perceptron(labelled, hmm.classes.max() + 1, recipe.passes, rng, progress)
     return replace(stream, hmm_arrays=arrays)
 
 

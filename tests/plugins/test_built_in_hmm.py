@@ -1,15 +1,19 @@
 """The built-in model's English HMM, or that of the model which SPKSTREAM_MODEL names."""
 
 import os
+from itertools import permutations
 
 import numpy as np
 import pytest
 
 from spkstream import Engine
 from spkstream.audio import RATE, read_audio
+from spkstream.audio.degrade import handset, line, to_floats, to_int16
 from spkstream.demo_clips import VOICES, clip
 from spkstream.engine.model import Model
 from spkstream.errors import WordsError
+from spkstream.lab.speakers import read_speakers
+from spkstream.lab.speakers_chosen import parted
 
 FOLDER = os.environ.get("SPKSTREAM_MODEL")
 
@@ -61,3 +65,23 @@ def test_real_digits_are_checked(engine, shared):
     )
 
     assert (right.decision, wrong.decision, wrong.reason) == ("accept", "reject", "wrong words")
+
+
+def test_an_odd_handset_that_all_share_lets_no_more_impostors_in(engine, shared):
+    """Men of AN4 whom the model neither heard nor was calibrated on say digits in one another's names."""
+
+    def sent(utterance):
+        rng = np.random.default_rng(2)
+        return line(to_int16(handset(to_floats(utterance.load()), rng)), rng)
+
+    everyone = read_speakers([shared / "speech/digits.tsv", shared / "speech/digits_extra.tsv"])
+    men, decisions = parted(everyone, ["an4-m[j-l]*"])[1], []
+    for man in men:
+        said = [u for u in man.sessions[0] if "digits_extra" in u.path.parts]
+        engine.enroll(man.name, *map(sent, said), sample_rate=RATE, force=True)
+    for man, other in permutations(men, 2):
+        call = next(u for u in other.sessions[0] if "digits_extra" not in u.path.parts)
+        decisions.append(engine.verify(man.name, sent(call), sample_rate=RATE, text=call.text))
+
+    assert sum(result.llr is not None for result in decisions) > 30
+    assert sum(result.decision == "accept" for result in decisions) <= 2

@@ -17,6 +17,7 @@ from spkstream.lab.scoring import enrol_models, score_tests
 from spkstream.lab.speakers import read_speakers
 from spkstream.lab.studies import lattice, vtln
 from spkstream.lab.train import train
+from spkstream.lab.train_hmm import even_shares
 from spkstream.lab.trials import read_enrolments, read_tests, read_trials
 
 LONG = "3 1 4 1 5 9 2 6 5 3 5 8 9 7 9 3 2 0 " * 2
@@ -147,3 +148,9 @@ def test_an_hmm_with_no_usable_transcripts_names_a_word(vowels, tmp_path):
             {},
             vowels.base,
         )
+
+
+@pytest.mark.parametrize(("most", "kept"), [(200, [10, 100, 40]), (80, [10, 35, 35]), (15, [5, 5, 5])])
+def test_those_with_the_most_speech_lose_theirs_first(most, kept):
+    amounts = np.array([10, 100, 40])
+    assert amounts * even_shares(amounts, most) == pytest.approx(kept)

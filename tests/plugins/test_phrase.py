@@ -67,7 +67,7 @@ def test_a_live_call_is_decided_at_the_pause_after_a_second_try_whatever_its_pac
 def test_on_a_line_that_never_falls_silent_the_words_are_still_found(vowels, engine, monkeypatch):
     monkeypatch.setattr(vowels.model.prompted.scorer, "doubts", lambda rows, *_: (0, 0, max(len(rows) - 400, 0)))
     [result] = play(engine.stream("ana", text=TEXT), np.tile(vowels.say(0, TEXT), 4), RATE)
-    assert (result.speech_seconds, result.llr is None) == (6, False)
+    assert 3 < result.speech_seconds <= 6 and result.llr is not None  # At the second look, hangover aside.
 
 
 def test_a_caller_may_pause_after_every_digit(vowels, engine):

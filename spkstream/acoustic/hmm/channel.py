@@ -1,5 +1,6 @@
 """Eigenchannels: a line moves all the Gaussians' means together, along a few directions that training finds."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
@@ -23,24 +24,36 @@ class Channels:
     """Rows are those of `codebooks`, whose shape is `shape`."""
 
     def __init__(self, directions: Packed, shape: tuple[int, ...]) -> None:
-        self.directions, self._shape, self._rank = directions, shape, len(directions.scales)
+        self.directions, self._shape, self.rank = directions, shape, len(directions.scales)
 
     @cached_property
     def _grams(self) -> np.ndarray:
-        return _gram(self.directions.unpack()[:, : np.prod(self._shape)].reshape(self._rank, *self._shape))
+        return _gram(self.directions.unpack()[:, : np.prod(self._shape)].reshape(self.rank, *self._shape))
 
-    def offsets(self, statistics: np.ndarray, trust: float = _TRUST) -> np.ndarray:
-        """The likeliest shift of the means by the line, given one recording's statistics.
+    def evidence(self, statistics: np.ndarray) -> np.ndarray:
+        """What statistics say of their line: (rank + 1, rank), a precision and a projection. It adds up."""
+        if not self.rank:
+            return np.zeros((1, 0))
+        counts = statistics.reshape(self._shape)[:, -1].ravel()
+        seen = np.flatnonzero(counts > _NEGLIGIBLE)
+        precision = (counts[seen] @ self._grams[seen]).reshape(self.rank, -1)
+        return np.vstack([precision, product(self.directions, pack_queries(statistics[None]))])
+
+    def factors(self, evidence: np.ndarray, trust: float) -> np.ndarray:
+        """The likeliest line, in deviations along each direction, if a frame counts for `trust`.
 
         A line and a voice shift the means in much the same ways, so a lower `trust` leaves more to the voice.
         """
-        if not self._rank:
-            return np.zeros_like(statistics)
-        counts = statistics.reshape(self._shape)[:, -1].ravel()
-        seen = np.flatnonzero(counts > _NEGLIGIBLE)
-        precision = np.eye(self._rank) + trust * (counts[seen] @ self._grams[seen]).reshape(self._rank, -1)
-        factors = np.linalg.solve(precision, trust * product(self.directions, pack_queries(statistics[None]))[0])
-        return combine(self.directions, factors)[: statistics.size]
+        return np.linalg.solve(np.eye(self.rank) + trust * evidence[:-1], trust * evidence[-1])
+
+    def shift(self, factors: np.ndarray) -> np.ndarray:
+        """How that line moves the means."""
+        size = math.prod(self._shape)
+        return combine(self.directions, factors)[:size] if self.rank else np.zeros(size, np.float32)
+
+    def offsets(self, statistics: np.ndarray, trust: float = _TRUST) -> np.ndarray:
+        """The likeliest shift of the means by the line, given one recording's statistics."""
+        return self.shift(self.factors(self.evidence(statistics), trust))
 
     def without(self, statistics: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """The statistics as they would be with the line's shift taken out of the frames."""

@@ -149,18 +149,6 @@ def emissions(
     return out
 
 
-@kernel
-def best_of_states(scores: np.ndarray) -> np.ndarray:
-    """Each frame's highest emission."""
-    (tiles, states, _), best = scores.shape, np.empty(len(scores) * LANES, np.float32)
-    for tile in range(tiles):
-        top = splat(-3e38)
-        for state in range(states):
-            top = maximum(top, load(scores, (tile * states + state) * LANES))
-        store(best, tile * LANES, top)
-    return best
-
-
 @inner
 def standardise(model: Codebooks, book: int, features: np.ndarray, t: int, speaker: np.ndarray, z: np.ndarray) -> tuple:
     """Write frame t as a codebook's Gaussians see it. Return their densities as shares of the highest, and its log."""

@@ -97,15 +97,20 @@ def _viterbi(graph: Graph, transitions: np.ndarray, scores: np.ndarray, columns:
     return before[-1]
 
 
-def viterbi(graph: Graph, transitions: np.ndarray, scores: np.ndarray, frames: int) -> Path | None:
+def viterbi(
+    graph: Graph, transitions: np.ndarray, scores: np.ndarray, frames: int, among: np.ndarray | None = None
+) -> Path | None:
     """The best path, or None if there are too few frames for any.
 
-    `transitions` has each state's log probability to stay and to leave. `scores` are the `emissions` of all states, or
-    of the graph's own.
+    `transitions` has each state's log probability to stay and to leave. `scores` are the `emissions` of all states, of
+    the graph's own, or of the rising states `among`, which include those.
     """
-    if scores.shape[1] not in (graph.states.size, len(transitions)) or frames > scores.shape[0] * scores.shape[2]:
+    sizes = (graph.states.size, len(transitions)) if among is None else (among.size,)
+    if scores.shape[1] not in sizes or frames > scores.shape[0] * scores.shape[2]:
         raise ValueError(f"emissions of shape {scores.shape} do not fit the graph and {frames} frames")
     states = graph.states[graph.nodes]
     nodes, columns = np.empty(frames, np.int64), graph.nodes if scores.shape[1] == graph.states.size else states
+    if among is not None:
+        columns = among[:-1].searchsorted(graph.states)[graph.nodes]
     likelihood = _viterbi(graph, transitions, scores, columns, nodes)
     return Path(likelihood, nodes, states[nodes]) if likelihood > -np.inf else None

@@ -12,8 +12,9 @@ from spkstream.acoustic.hmm.decoder import Network, network_of
 from spkstream.acoustic.hmm.graph import MOST_CELLS, Chain, Graph, Path, viterbi
 from spkstream.acoustic.hmm.lattice import Inventory
 from spkstream.acoustic.hmm.lexicon import SILENCE, Lexicon, Pronunciation, Syllable
+from spkstream.acoustic.hmm.perceptron import Perceptron
 from spkstream.acoustic.hmm.settings import Search
-from spkstream.acoustic.hmm.tying import Tree, contexts_of
+from spkstream.acoustic.hmm.tying import POSITIONS, Tree, contexts_of
 from spkstream.acoustic.packed import Packed, packed_width
 from spkstream.compiled import offsets_of
 from spkstream.frontend.affine import Affine
@@ -111,6 +112,20 @@ class Hmm:
         )
         return RegressionTree(means, np.sqrt(variances), self.arrays["occupancies"].ravel())
 
+    @cached_property
+    def classes(self) -> np.ndarray:
+        """Each state's class in the perceptron. Silence's is 0."""
+        return np.maximum(self.tree.roots() - POSITIONS + 1, 0)
+
+    @cached_property
+    def perceptron(self) -> Perceptron:
+        return Perceptron(self.arrays, self.dimension, self.classes)
+
+    @cached_property
+    def silent(self) -> np.ndarray:
+        """Which codebooks are silence's."""
+        return np.isin(np.arange(len(self.codebooks.scales)), self.codebooks.books[self.speller.pause])
+
     def align(self, features: np.ndarray, graph: Graph, speaker: np.ndarray = NOBODY) -> Path | None:
         """Force rotated features through a graph. None if they are too few for it, or the job is too large."""
         if len(features) * graph.nodes.size > MOST_CELLS:
@@ -133,15 +148,21 @@ class Hmm:
         return own + copied * (weight * own_frames / max(copied_frames, own_frames, 1))
 
     def speaker(
-        self, statistics: np.ndarray, method: str, relevance: float, channel_frames: float = 0, length: float = 0
+        self,
+        statistics: np.ndarray,
+        method: str,
+        relevance: float,
+        channel_frames: float = 0,
+        length: float = 0,
+        shrink: float = 0,
     ) -> np.ndarray:
         """The row of the speaker who has these statistics. Silence is not adapted: it is the room's, not the voice's.
 
-        Shifts that a line could explain, in a call of `channel_frames` frames, are taken out. With a `length`, the
-        shifts are scaled to that root mean square distance.
+        Shifts that a line could explain, in a call of `channel_frames` frames, are taken out. With `shrink`, a
+        Gaussian's shift is divided by sqrt(1 + shrink * its squared length over the mean of those), so that no few
+        sounds decide. With a `length`, the shifts are then scaled to that root mean square distance.
         """
-        model = self.codebooks
-        silent = np.repeat(np.isin(np.arange(len(model.scales)), model.books[self.speller.pause]), LANES)[:, None]
+        model, silent = self.codebooks, np.repeat(self.silent, LANES)[:, None]
         shifts = adapted_shifts(self.regression_tree, model.by_gaussian(statistics) * ~silent, method, relevance)
         if channel_frames:
             typical = model.speaker(shifts).reshape(model.scales.shape)
@@ -149,6 +170,9 @@ class Hmm:
             typical *= channel_frames * (self.arrays["occupancies"].reshape(-1, 1) * ~silent).reshape(-1, 1, LANES)
             shifts = shifts - model.by_gaussian(self.channels.offsets(typical.ravel()))[:, :-1]
         shifts = shifts * ~silent
+        if shrink:
+            squares = (shifts**2).sum(axis=1, keepdims=True)
+            shifts /= np.sqrt(1 + shrink * squares / (squares[~silent].mean() + 1e-12))
         if length:
             shifts *= length / (np.sqrt(self.arrays["occupancies"].ravel() @ (shifts**2).sum(axis=1)) + 1e-9)
         return model.speaker(shifts)

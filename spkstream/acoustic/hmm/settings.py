@@ -27,6 +27,8 @@ class HmmRecipe(Settings):
     """How many directions of channel and noise to learn."""
     frames: int = Field(2_500_000, ge=1000)
     """The most frames to train on."""
+    passes: float = Field(2.5, gt=0, le=100)
+    """How often the perceptron of the word check goes over its frames."""
     emphasis: dict[str, Annotated[float, Field(ge=0, le=20)]] = {}  # noqa: RUF012
     """How many times the speech of some speakers counts, by a pattern of their names such as `native-*`."""
 

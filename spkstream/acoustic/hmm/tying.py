@@ -42,6 +42,13 @@ class Tree(NamedTuple):
             side, question, child = self.nodes[child + int(self.questions[question, context[1 + side]])].tolist()
         return child
 
+    def roots(self) -> np.ndarray:
+        """Each state's root."""
+        origins, leaves = np.arange(len(self.nodes)), self.nodes[:, 0] < 0
+        for node in np.flatnonzero(~leaves):
+            origins[self.nodes[node, 2] + np.arange(2)] = origins[node]
+        return origins[leaves][self.nodes[leaves, 2].argsort()]
+
     def check(self, phones: int, states: int) -> None:
         side, question, child = self.nodes.T
         inner = (
