@@ -108,9 +108,8 @@ class Worker:
         audio, finishing = block.audio(), [own.calls[key] for key in block.finish]
         for shift in self._shifts:
             if own in shift.routes:
-                self._note(shift, _push(shift.pipeline, shift.routes[own], *audio))
-            if slots := [call.slot for call in finishing if call.shift is shift]:
-                self._note(shift, shift.pipeline.finish(np.array(slots, np.int32)))
+                ending = [call.slot for call in finishing if call.shift is shift]
+                self._note(shift, _push(shift.pipeline, shift.routes[own], *audio, ending))
         if self._side:
             self._side.expire()
             for shift in self._shifts:
@@ -256,11 +255,16 @@ class Worker:
 
 
 def _push(
-    pipeline: Pipeline, route: np.ndarray, slots: np.ndarray, offsets: np.ndarray, samples: np.ndarray
+    pipeline: Pipeline,
+    route: np.ndarray,
+    slots: np.ndarray,
+    offsets: np.ndarray,
+    samples: np.ndarray,
+    ending: list[int],
 ) -> Updates:
-    """Give a pipeline the packets of its own calls."""
+    """Give a pipeline the packets of its own calls, and end some."""
     slots = route.take(slots, mode="clip")
     if not (own := slots >= 0).all():
         sizes = np.diff(offsets)
         slots, offsets, samples = slots[own], offsets_of(sizes[own]), samples[np.repeat(own, sizes)]
-    return pipeline.push(slots, offsets, samples) if slots.size else []
+    return pipeline.push(slots, offsets, samples, ending) if slots.size or ending else []

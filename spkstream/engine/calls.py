@@ -144,7 +144,7 @@ class Call:
         elif self.window_end == NEVER:
             self.window_end = self.first_edge = -(-self.last_point // WINDOW_FRAMES) * WINDOW_FRAMES
 
-    def add_matches(self, matches: tuple[Match, ...] | list[Match]) -> None:
+    def add_matches(self, matches: Sequence[Match]) -> None:
         for match in matches:
             if match.llr > self.matches.setdefault(key := (match.watchlist, match.name), match).llr:
                 self.matches[key] = match

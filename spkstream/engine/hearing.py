@@ -8,11 +8,12 @@ import numpy as np
 
 from spkstream.acoustic import adapt
 from spkstream.acoustic.packed import Packed, pack_queries, product
-from spkstream.compiled import grown
+from spkstream.compiled import grown, plain
 from spkstream.decision.normalise import cohort_moments, normalise
 from spkstream.engine.aside import Answer, Here, Keeper, Side
 from spkstream.engine.contracts import Evidence, Listener, PromptedScorer
 from spkstream.engine.faults import PluginError, blame
+from spkstream.engine.marks import mark_rows, rows_since
 from spkstream.engine.model import Member, streams_of
 from spkstream.engine.stages import LatticeStage, Stage
 from spkstream.engine.staging import of_kind
@@ -39,10 +40,12 @@ class Scored(NamedTuple):
 
     def of(self, call: int, claims: int) -> "Scored":
         """One call's row, cut to its first claims."""
-        row = slice(call, call + 1)
-        embeddings = self.embeddings and self.embeddings.take(row)
-        parts = {name: scores[row, :claims] for name, scores in self.parts.items()}
-        return Scored(self.scores[row, :claims], self.moments[row], embeddings, parts)
+        return self.take(slice(call, call + 1), claims)
+
+    def take(self, calls: slice | np.ndarray, claims: int) -> "Scored":
+        embeddings = self.embeddings and self.embeddings.take(calls)
+        parts = {name: scores[calls, :claims] for name, scores in self.parts.items()}
+        return Scored(self.scores[calls, :claims], self.moments[calls], embeddings, parts)
 
 
 def judged(member: Member, features: np.ndarray, text: str, prints: np.ndarray, enrolled: np.ndarray) -> Scored:
@@ -90,9 +93,9 @@ class Hearing:
             for m in members
             if m.scorer.tally_size
         }
-        # Where the current window began. Half precision is enough, and keeps a call's memory down.
+        # Where the current window began.
         self._marked_frames = np.zeros(0, np.int64)
-        self._marked_statistics = {name: rows.astype(np.float16) for name, rows in self._statistics.items()}
+        self._marked_statistics = {name: rows.astype(np.uint16) for name, rows in self._statistics.items()}
         self._marked_tallies = dict(self._tallies)
 
     def _listener(self, member: Member, stages: Mapping[str, Stage]) -> Listener:
@@ -153,15 +156,17 @@ class Hearing:
         for rows in sums:
             rows[slot] = 0
 
-    def mark(self, slot: int) -> None:
+    def mark(self, slots: int | Sequence[int]) -> None:
         """Begin a window: `score(..., window=True)` takes only the speech from here on."""
-        self._marked_frames[slot] = self.frames[slot]
+        marked = np.array(slots, np.int64, ndmin=1)
+        self._marked_frames[marked] = self.frames[marked]
         for keeper in self._keepers.values():
-            keeper.mark(slot)
+            for slot in marked.tolist():
+                keeper.mark(slot)
         for name, statistics in self._statistics.items():
-            self._marked_statistics[name][slot] = statistics[slot]
-        for name, marked in self._marked_tallies.items():
-            marked[slot] = self._total(name, np.array([slot]))[0]
+            mark_rows(statistics, marked, self._marked_statistics[name])
+        for name, tallies in self._marked_tallies.items():
+            tallies[marked] = self._total(name, marked)
 
     def _claimed(self, name: str, slots: np.ndarray) -> np.ndarray:
         """The rows of the roster that a listener scores these calls on."""
@@ -200,19 +205,21 @@ class Hearing:
                 self._fail(name, runs.targets, error)
                 self._tallies[name][runs.targets] = np.nan
 
-    def evidence(self, slots: np.ndarray, *, window: bool = False) -> Evidence:
+    def _evidence(self, slots: np.ndarray, window: np.ndarray) -> Evidence:
         statistics = {}
         for name, rows in self._statistics.items():
-            found = rows[slots]
-            if window:
-                found -= self._marked_statistics[name][slots]
+            found = rows_since(rows, slots, self._marked_statistics[name], window)
             statistics[name] = adapt.unflatten(self._ubms[name], found)
             np.maximum(statistics[name][..., -1], 0, out=statistics[name][..., -1])
         return Evidence(self.frames[slots] - window * self._marked_frames[slots], statistics)
 
-    def score(self, slots: np.ndarray, *, window: bool = False) -> tuple[dict[str, Scored], np.ndarray]:
-        """Return each scorer's view of up to `BATCH` calls, and the seconds of speech behind it."""
-        evidence, found = self.evidence(slots, window=window), {}
+    def score(self, slots: np.ndarray, *, window: bool | np.ndarray = False) -> tuple[dict[str, Scored], np.ndarray]:
+        """Return each scorer's view of a batch of calls, and the seconds of speech behind it.
+
+        `window` is for all, or for each. A call may come twice, once for its window.
+        """
+        slots, window = plain(slots, np.int64), np.full(len(slots), window)
+        evidence, found = self._evidence(slots, window), {}
         for member in self.members:
             try:
                 with np.errstate(all="ignore"):
@@ -240,10 +247,10 @@ class Hearing:
         who = self.who[slot]
         return self._keepers[name].ask(slot, self.roster.values[name][who[who >= 0]], window=window)
 
-    def _answers(self, member: Member, slots: np.ndarray, window: bool) -> Scored:
+    def _answers(self, member: Member, slots: np.ndarray, window: np.ndarray) -> Scored:
         raw, moments = np.zeros((len(slots), self._claims), np.float32), np.ones((len(slots), 2), np.float32)
         for row, slot in enumerate(slots.tolist()):
-            if (asked := self._ask(member.name, slot, window)) is None:
+            if (asked := self._ask(member.name, slot, bool(window[row]))) is None:
                 raw[row] = np.nan if self.who[slot, 0] >= 0 else 0
             elif error := asked.exception():
                 self._fail(member.name, slots[row : row + 1], error)
@@ -253,10 +260,12 @@ class Hearing:
         enrolled = self.roster.moments[member.name][self.who[slots]]
         return Scored(normalise(raw, member.scorer.settings.normalise, moments, enrolled), moments, None)
 
-    def _score(self, member: Member, evidence: Evidence, slots: np.ndarray, window: bool) -> Scored:
+    def _score(self, member: Member, evidence: Evidence, slots: np.ndarray, window: np.ndarray) -> Scored:
         scorer, name, who, embeddings = member.scorer, member.name, self.who[slots], None
         if scorer.tally_size:
-            tallies = self._total(name, slots) - (self._marked_tallies[name][slots] if window else 0)
+            calls, places = np.unique(slots, return_inverse=True)
+            tallies = self._total(name, calls)[places]
+            tallies[window] -= self._marked_tallies[name][slots[window]]
             raw, cohort = np.hsplit(scorer.score(tallies, evidence.frames), [self._claims])
         if scorer.embeds:
             embeddings = pack_queries(scorer.embed(evidence))

@@ -7,12 +7,13 @@ from itertools import islice
 
 import numpy as np
 
-from spkstream.acoustic.packed import Packed, packed_width, product
-from spkstream.acoustic.sketch import cosines, sketch
+from spkstream.acoustic.packed import Packed, packed_width
+from spkstream.acoustic.sketch import WORDS, sketch
 from spkstream.decision.normalise import normalise
 from spkstream.engine.hearing import Scored
 from spkstream.engine.index_files import SCAN, IndexFiles
 from spkstream.engine.model import Member
+from spkstream.engine.shortlist import Sketches, shortlists
 from spkstream.engine.voiceprint import Voiceprint
 from spkstream.errors import UnknownSpeakerError
 from spkstream.store import Store
@@ -27,36 +28,56 @@ class Index:
 
     def __init__(self, member: Member, files: IndexFiles, entries: np.ndarray, rows: np.ndarray) -> None:
         self._member, self._files, self._rows = member, files, rows
-        self._table = entries.view(np.uint64).reshape(-1, SCAN.itemsize // 8)
-        self._scales, self._lengths = entries["scale"][rows], entries["length"][rows]
-        self._moments, self._places = entries["moments"][:, :2][rows], entries["moments"][:, 2:]
-        cosines(self._table, rows[:0], sketch(np.ones(1, np.float32)))  # So that no live call waits for the kernel.
+        self._scales, self._moments = entries["scale"].copy(), entries["moments"]
+        # The part of `normalise` that orders one call's scores, when channels are left out.
+        means, deviations = self._moments[:, :2][rows].T
+        weights = np.float32(member.scorer.settings.normalise == "as-norm") / np.maximum(deviations, np.float32(1e-30))
+        table = entries.view(np.uint64).reshape(-1, SCAN.itemsize // 8)
+        self._sketches = Sketches(table, rows, entries["length"][rows], weights, means * weights)
+        # So that no live call waits for the kernels.
+        self._shortlists(Packed(np.zeros((0, 1), np.int16), np.zeros(0, np.float32)), np.ones((0, 2), np.float32), 1)
 
     def __len__(self) -> int:
         return self._rows.size
 
     def search(self, scored: Scored, top: int, *, exhaustive: bool = False) -> list[tuple[str, float]]:
         """The best names and normalised scores for one call (see `Scored.of`), best first."""
-        if scored.embeddings is None or not len(self):
-            return []
-        query, method = scored.embeddings, self._member.scorer.settings.normalise
-        chosen, size = np.arange(len(self)), max(_SHORTLIST, 2 * top) + len(self) // 1000
-        if len(self) > size and not exhaustive:
-            vector = query.unpack()[0]
-            rough = cosines(self._table, self._rows, sketch(vector)) * self._lengths * np.linalg.norm(vector)
-            rough = normalise(rough[None], method, scored.moments[:, :2], self._moments[None])[0]
-            chosen = np.argpartition(rough, -size)[-size:]
-        found: list[tuple[str, float]] = []
-        for piece in np.array_split(chosen, chosen.size // 1024 + 1):
-            rows = self._files.rows(self._rows[piece])
-            wide = np.zeros((1, rows.shape[1]), np.int16)  # Zeros pass over each row's name.
-            wide[:, : query.values.shape[1]] = query.values
-            raw = product(Packed(rows, self._scales[piece]), Packed(wide, query.scales))
-            moments = np.hstack([self._moments[piece], self._places[self._rows[piece]]])
-            scores = normalise(raw, method, scored.moments, moments[None])[0]
-            named = ((self._files.name(rows[i]), float(scores[i])) for i in np.argsort(-scores))
-            found += islice((match for match in named if match[0]), top)
-        return sorted(found, key=lambda match: -match[1])[:top]
+        [names], [scores] = self.search_each(scored, top, exhaustive=exhaustive)
+        return [*zip(names, scores.tolist(), strict=False)]
+
+    def search_each(self, scored: Scored, top: int, *, exhaustive: bool = False) -> tuple[list[list[str]], np.ndarray]:
+        """Each call's best names, best first, and their scores: (calls, top), with NaN where there is no name."""
+        names: list[list[str]] = [[] for _ in scored.moments]
+        best = np.full((len(names), top), np.nan)
+        if (queries := scored.embeddings) is None or not len(self):
+            return names, best
+        size = max(_SHORTLIST, 2 * top) + len(self) // 1000
+        if exhaustive or len(self) <= size:
+            chosen = np.tile(np.arange(len(self)), (len(names), 1))
+        else:
+            chosen = self._shortlists(queries, scored.moments, size)
+        numbers = self._rows[chosen]
+        # Erasure zeroes a name before its moments, so a voice whose name is read after them had them whole.
+        moments = self._moments[numbers]
+        raw, padded_names = self._files.products(queries, numbers, self._scales)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            scores = normalise(raw, self._member.scorer.settings.normalise, scored.moments, moments)
+        for call, order in enumerate(np.argsort(-scores).tolist()):
+            named = ((self._files.name(padded_names[call, i]), i) for i in order)
+            for rank, (name, i) in enumerate(islice((match for match in named if match[0]), top)):
+                names[call].append(name)
+                best[call, rank] = scores[call, i]
+        return names, best
+
+    def _shortlists(self, queries: Packed, moments: np.ndarray, size: int) -> np.ndarray:
+        """The voices whose sketches score best: (calls, size)."""
+        table, lengths = np.empty((len(moments), WORDS), np.uint64), np.empty(len(moments), np.float32)
+        for call, values in enumerate(queries.values):
+            vector = values.astype(np.float32)
+            table[call], lengths[call] = sketch(vector), np.sqrt(vector @ vector) * queries.scales[call]
+        weights = (1 / moments[:, 1]).astype(np.float32)
+        calls = Sketches(table, np.arange(len(table)), lengths, weights, np.zeros_like(weights))
+        return shortlists(self._sketches, calls, size)
 
 
 def open_index(
@@ -76,6 +97,7 @@ def open_index(
             if count % _SETTLE_EVERY == 0:
                 indexes.settle(files.pair, done=False)
         indexes.settle(files.pair, done=True)
+        files.map_rows()
         entries = files.scan()
     if watchlist is not None:
         return Index(member, files, entries, np.flatnonzero(np.isin(entries["revision"], revisions)))

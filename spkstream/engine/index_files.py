@@ -4,11 +4,14 @@ The scan file has a sketch for each voiceprint, and is read whole by every searc
 the names, and is read a few rows at a time. Both are a cache of the store, which encrypts and erases them.
 """
 
+import mmap
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from spkstream.acoustic.packed import Packed, product
 from spkstream.acoustic.sketch import WORDS, sketch
 from spkstream.decision.normalise import MOMENTS_SIZE
 from spkstream.engine.voiceprint import Print
@@ -24,6 +27,9 @@ _FIELDS = [
 _ENTRY = np.dtype(_FIELDS)
 SCAN = np.dtype([*_FIELDS, ("speaker", np.int64), ("revision", np.int64)])
 _NAME_BYTES = 4 * MAX_NAME_CHARACTERS
+_ROWS_AT_ONCE = 1024
+_MOST_MAPPED_BYTES = 1 << 29
+"""Rows are scored where they lie in the page cache, unless they are encrypted or too many to stay there."""
 
 
 class IndexFiles:
@@ -33,6 +39,7 @@ class IndexFiles:
         self, stem: Path, width: int, open_pair: Callable[[Path, int, int], IndexPair] = IndexPair.create
     ) -> None:
         self._width, self.pair = width, open_pair(stem, _ENTRY.itemsize, width + _NAME_BYTES)
+        self._mapped = np.zeros((0, width + _NAME_BYTES), np.int8)
 
     def append(self, name: str, speaker: int, revision: int, found: Print) -> None:
         length = np.linalg.norm(found.values.astype(np.float32)) * found.scale
@@ -44,10 +51,34 @@ class IndexFiles:
         """The entries so far, as `SCAN` records. An erased one has speaker 0."""
         return self.pair.entries().reshape(-1).view(SCAN)
 
-    def rows(self, numbers: np.ndarray) -> np.ndarray:
-        """These rows, as int8: each a voiceprint's values, then its `name`."""
-        return self.pair.rows(numbers)
+    def map_rows(self) -> None:
+        """Under the lock, after appending: spare `products` a copy of each row, if that can be done."""
+        count, size = len(self.pair), self._mapped.shape[1]
+        if self.pair.key_id or not 0 < count * size <= _MOST_MAPPED_BYTES:
+            return
+        with suppress(OSError), self.pair.stem.with_suffix(".rows").open("r+b") as file:
+            if self.pair.is_whole():
+                # Nothing writes to it, but kernels would be compiled again for an array that is read-only.
+                rows = np.frombuffer(mmap.mmap(file.fileno(), 0), np.int8)
+                self._mapped = rows[-count * size :].reshape(count, size)
 
-    def name(self, row: np.ndarray) -> str:
+    def products(self, queries: Packed, numbers: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each query's inner products with its (queries, n) rows, and their padded names. `scales` are by row."""
+        wide = np.zeros((len(numbers), self._mapped.shape[1]), np.int16)  # Zeros pass over each row's name.
+        wide[:, : self._width] = queries.values
+        queries = Packed(wide, queries.scales)
+        if numbers.max() < len(self._mapped):
+            return product(Packed(self._mapped, scales), queries, numbers), self._mapped[numbers, self._width :]
+        raw, names = np.empty(numbers.shape, np.float32), np.empty((*numbers.shape, _NAME_BYTES), np.int8)
+        for call in range(len(numbers)):
+            for first in range(0, numbers.shape[1], _ROWS_AT_ONCE):
+                piece = call, slice(first, first + _ROWS_AT_ONCE)
+                rows = Packed(self.pair.rows(numbers[piece]), scales[numbers[piece]])
+                raw[piece] = product(rows, queries.take(slice(call, call + 1)))[0]
+                names[piece] = rows.values[:, self._width :]
+        return raw, names
+
+    @staticmethod
+    def name(padded: np.ndarray) -> str:
         """Empty if the row has been erased, or is being."""
-        return row[self._width :].tobytes().partition(b"\0")[0].decode(errors="ignore")
+        return padded.tobytes().partition(b"\0")[0].decode(errors="ignore")

@@ -1,6 +1,7 @@
 """Packets of many calls in, results out. A file is a pipeline of one call."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from spkstream.decision.sequence import Standing, Thresholds
 from spkstream.engine.aside import Here, Side
 from spkstream.engine.calls import NEVER, WINDOW_FRAMES, Bookmark, Call, Rules
 from spkstream.engine.cascade import SecondStage
-from spkstream.engine.hearing import BATCH, Hearing, Scored, scores_of
+from spkstream.engine.hearing import Hearing, scores_of
 from spkstream.engine.model import Member, Model
 from spkstream.engine.prompted import Prompter, Prompting
-from spkstream.engine.result import Result
+from spkstream.engine.result import Match, Result
 from spkstream.engine.streams import Block
 from spkstream.engine.voiceprint import DECOYS, Roster, Voiceprint
+from spkstream.engine.watch import Watch
 from spkstream.errors import CallError
 from spkstream.frontend.settings import FRAMES_PER_SECOND, HOP
 from spkstream.frontend.vad import frames_needed
@@ -25,6 +27,17 @@ from spkstream.frontend.vad import frames_needed
 Updates = list[tuple[int, Result]]
 _CHECKED_CALLS = 512
 """More calls than the self-check gives decoys to at once."""
+_BATCH = 32
+"""The most points and windows to score at once. Each batch streams the model's matrices past once more."""
+
+
+class _Weighed(NamedTuple):
+    slot: int
+    llrs: list[float]
+    """Of the claimed speaker, then any decoys."""
+    scores: dict[str, float] | None
+    """Of the claimed speaker, by scorer. A window has None."""
+    matches: Sequence[Match]
 
 
 class Pipeline:
@@ -57,6 +70,9 @@ class Pipeline:
         self._calls: dict[int, Call] = {}
         self._free: list[int] = []
         self._moved_on: set[int] = set()
+        self._asks_aside = cascade is not None or any(member.simple for member in members)
+        self._last_points: list[int] = []
+        """Calls that have ended, and whose last point waits to share a batch."""
         self._samples, self._speech, self._due = (np.zeros(0, np.int64) for _ in range(3))
         self._has_text = np.zeros(0, bool)
         self._reserve(capacity)
@@ -170,26 +186,45 @@ class Pipeline:
         """Results that have come since the last push. A pipeline that waits for its scorers has none."""
         return []
 
-    def push(self, slots: np.ndarray, offsets: np.ndarray, samples: np.ndarray) -> Updates:
-        """Take packet i, `samples[offsets[i]:offsets[i + 1]]`, for call `slots[i]`. A slot may repeat, in order."""
+    def push(self, slots: np.ndarray, offsets: np.ndarray, samples: np.ndarray, finish: Sequence[int] = ()) -> Updates:
+        """Take packet i, `samples[offsets[i]:offsets[i + 1]]`, for call `slots[i]`. A slot may repeat, in order.
+
+        Then end the calls `finish`. That is quicker than a `finish` of its own, which would score a batch for a few.
+        """
         if not self._due[slots].all():
             raise CallError("audio came for a call that is not open")
+        ending = self._open_slots(finish)
         block = self._ear.block(slots, offsets, samples)
         np.add.at(self._samples, slots, np.diff(offsets))
-        updates = self._follow(block)
+        if together := bool(ending) and not (self._asks_aside or self._has_text[ending].any()):
+            is_ending = np.isin(block.speech.slots, ending, kind="sort")
+            updates = self._follow(block, is_ending) + self._follow(self._last_block(ending))
+            self._last_points = self._with_last_point(ending)
+            updates += self._follow(block, ~is_ending)
+            if self._last_points:
+                self._at_points([])
+            updates += self._give_finals(ending)
+        else:
+            updates = self._follow(block)
         if self._prompter and self._prompter.waiting:
             for slot, frames, sample in self._prompter.push(slots, offsets, samples, self._samples):
                 updates.append(
                     (slot, self._calls[slot].result(self._model.id, frames / FRAMES_PER_SECOND, sample / RATE))
                 )
-        return updates
+        return updates + self.finish(ending) if ending and not together else updates
 
     def finish(self, slots: Sequence[int] | np.ndarray) -> Updates:
         """End calls: any last updates, then one final result for each. Their slots are free again."""
-        calls = {int(slot): self._call(slot) for slot in slots}
-        nothing = np.zeros(len(calls) + 1, np.int64), np.zeros(0, np.int16)
-        updates = self._follow(self._ear.block(np.array([*calls], np.int64), *nothing, end=True))
-        return updates + self._conclude([*calls])
+        ending = self._open_slots(slots)
+        return self._follow(self._last_block(ending)) + self._conclude(ending)
+
+    def _open_slots(self, slots: Sequence[int] | np.ndarray) -> list[int]:
+        return [*{int(slot): self._call(slot) for slot in slots}]
+
+    def _last_block(self, slots: list[int]) -> Block:
+        """The speech that the front end still holds back."""
+        nothing = np.zeros(len(slots) + 1, np.int64), np.zeros(0, np.int16)
+        return self._ear.block(np.array(slots, np.int64), *nothing, end=True)
 
     def _with_last_point(self, slots: list[int]) -> list[int]:
         """The calls whose end is a decision point."""
@@ -197,8 +232,12 @@ class Pipeline:
         return [s for s in slots if calls[s].next_point != NEVER and self._speech[s] >= max(least, calls[s].last_point)]
 
     def _conclude(self, slots: list[int]) -> Updates:
+        self._last_points = self._with_last_point(slots)
+        self._at_points([])
+        return self._give_finals(slots)
+
+    def _give_finals(self, slots: list[int]) -> Updates:
         calls, updates = {slot: self._calls[slot] for slot in slots}, []
-        self._at_points(self._with_last_point(slots), end=True)
         if self._prompter:
             self._prompter.finish([*calls], self._samples, self._speech)
         for slot, call in calls.items():
@@ -220,10 +259,10 @@ class Pipeline:
         speech = (call.speech_before + int(self._speech[slot])) / FRAMES_PER_SECOND
         return call.result(self._model.id, speech, int(min(sample, self._samples[slot])) / RATE, final=final)
 
-    def _follow(self, block: Block) -> Updates:
-        """Absorb a block's speech, stopping each call on the very frame at which something is due."""
-        slots, offsets = block.speech.slots, block.speech.offsets
-        starts, stops, updates = offsets[:-1], offsets[1:], []
+    def _follow(self, block: Block, which: np.ndarray | slice = slice(None)) -> Updates:
+        """Absorb the speech of a block's calls, stopping each on the very frame at which something is due."""
+        slots, offsets = block.speech.slots[which], block.speech.offsets
+        starts, stops, updates = offsets[:-1][which], offsets[1:][which], []
         while (left := starts < self._until(block, slots, starts, stops)).any():
             slots, starts, stops = slots[left], starts[left], stops[left]
             ends = np.minimum(stops, starts + (self._due[slots] - self._speech[slots]))
@@ -251,17 +290,20 @@ class Pipeline:
         """Serve calls that have reached a point or the edge of a window, at these positions in their audio."""
         calls = {slot: self._calls[slot] for slot in samples}
         pointed = [slot for slot, call in calls.items() if call.next_point == self._due[slot]]
-        self._at_points(pointed)
+        windows = [slot for slot, call in calls.items() if call.in_window and call.window_end == self._due[slot]]
+        window_llrs = self._at_points(pointed, windows)
         edged = [slot for slot, call in calls.items() if call.window_end == self._due[slot]]
-        for slot, llrs, _, _ in self._weigh([slot for slot in edged if calls[slot].in_window], window=True):
-            calls[slot].standing.at_window(llrs[0])
         for slot in edged:
             call = calls[slot]
+            if slot in window_llrs:
+                call.standing.at_window(window_llrs[slot])
             call.window_end, call.in_window = call.window_end + WINDOW_FRAMES, True
             if call.next_point == NEVER:
                 self._hearing.forget(slot)  # So that the sums stay small on a call of any length.
-            self._hearing.mark(slot)
-            call.watch_for_change()
+        if edged:
+            self._hearing.mark(edged)
+        for slot in edged:
+            calls[slot].watch_for_change()
         for slot, call in calls.items():
             self._due[slot] = min(call.next_point, call.window_end)
             if not call.in_window or call.window_end - WINDOW_FRAMES == self._speech[slot]:
@@ -271,18 +313,25 @@ class Pipeline:
         pointed = [slot for slot in pointed if calls[slot].matches or not calls[slot].text]
         return [(slot, self._result(slot, samples[slot])) for slot in dict.fromkeys(pointed + changed)]
 
-    def _weigh(
-        self, slots: list[int], *, window: bool = False
-    ) -> Iterator[tuple[int, list[float], dict[str, Scored], int]]:
-        """Yield each call that every scorer scored: its slot, its claims' `llr`, and its row among the scores."""
-        for first in range(0, len(slots), BATCH):
-            batch = slots[first : first + BATCH]
-            found, seconds = self._hearing.score(np.array(batch), window=window)
-            for row, llrs in enumerate(self._calibration.llr(scores_of(found), seconds).tolist()):
-                if np.isfinite(llrs[0]):
-                    yield batch[row], llrs, found, row
+    def _weigh(self, points: list[int], windows: Sequence[int] = (), watch: Watch | None = None) -> Iterator[_Weighed]:
+        """Score all the speech of some calls and the windows of some, together. Pass over those that fail."""
+        slots = [*points, *windows]
+        for first in range(0, len(slots), _BATCH):
+            batch = slots[first : first + _BATCH]
+            is_window = np.arange(first, first + len(batch)) >= len(points)
+            found, seconds = self._hearing.score(np.array(batch), window=is_window)
+            llrs, matches = self._calibration.llr(scores_of(found), seconds), {}
+            scores = {name: scored.scores[:, 0].tolist() for name, scored in found.items()}
+            is_scored, fused = np.isfinite(llrs[:, 0]), [name for name in self._calibration.weights if name in found]
+            if watch and watch.scorer in found and (rows := np.flatnonzero(is_scored & ~is_window)).size:
+                searched = watch.matches_of_each(found[watch.scorer].take(rows, 0), seconds[rows])
+                matches = dict(zip(rows.tolist(), searched, strict=True))
+            for row, (slot, claims) in enumerate(zip(batch, llrs.tolist(), strict=True)):
+                if is_scored[row]:
+                    own = None if is_window[row] else {name: scores[name][row] for name in fused}
+                    yield _Weighed(slot, claims, own, matches.get(row, ()))
                 else:
-                    self._fail(batch[row], [name for name in found if not np.isfinite(found[name].scores[row, 0])])
+                    self._fail(slot, [name for name in found if not np.isfinite(scores[name][row])])
 
     def _fail(self, slot: int, scorers: list[str]) -> None:
         if fault := self._hearing.faults.get(slot):
@@ -293,17 +342,21 @@ class Pipeline:
             self._calls[slot].fail(f"the fusion {' + '.join(self._calibration.weights)} failed")
         self._drop_speech(slot)
 
-    def _at_points(self, slots: list[int], *, end: bool = False) -> None:
-        watch = self._rules().watch
+    def _at_points(self, slots: list[int], windows: Sequence[int] = ()) -> dict[int, float]:
+        """Decide these calls' points, and any last ones. `windows` only share the batches: return each one's `llr`."""
+        watch, window_llrs, ended = self._rules().watch, {}, set(self._last_points)
+        slots, self._last_points = slots + self._last_points, []
         for slot in slots:
             self._calls[slot].points += int(self._speech[slot] > self._calls[slot].last_point)
-        for slot, llrs, found, row in self._weigh([s for s in slots if watch or self._calls[s].rows]):
-            call = self._calls[slot]
-            if watch and watch.scorer in found:
-                call.add_matches(watch.matches(found[watch.scorer].of(row, 0), self._speech[slot] / FRAMES_PER_SECOND))
+        scored = [slot for slot in slots if watch or self._calls[slot].rows]
+        for slot, llrs, scores, matches in self._weigh(scored, windows, watch):
+            if scores is None:
+                window_llrs[slot] = llrs[0]
+                continue
+            call, end = self._calls[slot], slot in ended
+            call.add_matches(matches)
             if call.rows and call.standing.state != "failed":
-                fused = (name for name in self._calibration.weights if name in found)
-                call.llr, call.scores = llrs[0], {name: float(found[name].scores[row, 0]) for name in fused}
+                call.llr, call.scores = llrs[0], scores
                 if self._second:
                     self._second.weigh(slot, call, int(self._speech[slot]), end=end)
                 if call.llr is None:
@@ -319,6 +372,7 @@ class Pipeline:
                     self._report_decoys(slot)
         for slot in slots:
             self._calls[slot].watch_for_change()
+        return window_llrs
 
     def _report_decoys(self, slot: int) -> None:
         """An accepted caller is the claimed speaker, and so an impostor to every decoy."""

@@ -27,9 +27,14 @@ class Watch:
 
     def matches(self, scored: Scored, seconds: float, top: int = MOST_MATCHES) -> list[Match]:
         """One call's matches above the threshold, best first."""
-        found = [
-            (watchlist, *match) for watchlist, index in self._indexes.items() for match in index.search(scored, top)
-        ]
-        llrs = self._calibration.llr({self.scorer: np.array([[score for *_, score in found]])}, np.array([seconds]))[0]
-        matches = (Match(name, llr, watchlist) for (watchlist, name, _), llr in zip(found, llrs.tolist(), strict=True))
-        return sorted((match for match in matches if match.llr >= self.threshold), key=lambda match: -match.llr)[:top]
+        return self.matches_of_each(scored, np.array([seconds]), top)[0]
+
+    def matches_of_each(self, scored: Scored, seconds: np.ndarray, top: int = MOST_MATCHES) -> list[list[Match]]:
+        """The same for many calls at once."""
+        found: list[list[Match]] = [[] for _ in seconds]
+        for watchlist, index in self._indexes.items():
+            names, scores = index.search_each(scored, top)
+            llrs = self._calibration.llr({self.scorer: scores}, seconds)
+            for call, rank in np.argwhere(llrs >= self.threshold).tolist():
+                found[call].append(Match(names[call][rank], float(llrs[call, rank]), watchlist))
+        return [sorted(matches, key=lambda match: -match.llr)[:top] for matches in found]
