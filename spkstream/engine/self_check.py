@@ -18,7 +18,7 @@ from spkstream.decision.normalise import normalise
 from spkstream.engine.model import Member
 from spkstream.engine.voiceprint import DECOYS, Print, Voiceprint
 from spkstream.engine.voices import Voices
-from spkstream.errors import ModelError, UnknownSpeakerError
+from spkstream.store import contents, lookup
 
 _CALLS_A_SECOND, _BURST = 2.0, 200.0
 _CALLS_A_SPEAKER, _CALLS_KEPT = 5, 2000
@@ -85,17 +85,25 @@ class SelfCheck:
         searcher = self._voices.model.searcher
         if searcher is None or not self._allowed():
             return claimed
-        found = self._store.revisions(after=random.randrange(self._store.generation() + 1), limit=2 * DECOYS)
-        found += self._store.revisions(limit=2 * DECOYS - len(found))
-        others = []
-        for name in {name for name, _, _ in found} - {claimed.name}:
-            try:
-                other = self._voices.voiceprint(name, rebuild=False)
-            except (UnknownSpeakerError, ModelError):
-                continue
-            others.append((_likeness(claimed.prints[searcher.name], other.prints[searcher.name]), other))
+        own = claimed.prints[searcher.name]
+        others = [(_likeness(own, other.prints[searcher.name]), other) for other in self._sample(claimed.name)]
         ranked = sorted((item for item in others if item[0] < _DUPLICATE), key=lambda item: -item[0])
         return replace(claimed, decoys=tuple(other for _, other in ranked[: (len(ranked) + 1) // 2]))
+
+    def _sample(self, but: str) -> list[Voiceprint]:
+        """Speakers from a random place in the store whose voiceprints are ready. One transaction reads them all."""
+        members, model_id = self._voices.members, self._voices.model.id
+        with self._store.keeper.reading() as tx:
+            speakers = [*lookup.in_revision_order(tx, random.randrange(tx.state.generation + 1), 2 * DECOYS)]
+            if len(speakers) < 2 * DECOYS:
+                speakers += lookup.in_revision_order(tx, 0, 2 * DECOYS - len(speakers))
+            others = {speaker.name: speaker for speaker in speakers if speaker.name != but}
+            stored = {name: contents.prints(tx, speaker, model_id) for name, speaker in others.items()}
+        return [
+            Voiceprint(name, others[name].revision, {m.name: Print.from_bytes(m, prints[m.name]) for m in members})
+            for name, prints in stored.items()
+            if all(member.name in prints for member in members)
+        ]
 
     def note(self, speaker: str, llrs: np.ndarray) -> None:
         self._noted.append((speaker, llrs.round(3).tolist()))
