@@ -6,7 +6,7 @@ import hmac
 import json
 import time
 import uuid
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import AsyncIterator, Iterator, Set
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -45,7 +45,9 @@ class Webhook:
     def __init__(self, settings: WebhookSettings) -> None:
         self._settings = settings
         self.outcomes = dict.fromkeys(("delivered", "retried", "failed", "dropped"), 0)
-        self._waiting: dict[_Delivery, None] = {}
+        # Ordered, since a plain dict is slow to find its first key once many have been taken from its front.
+        self._waiting: OrderedDict[_Delivery, None] = OrderedDict()
+        self._not_alerts: OrderedDict[_Delivery, None] = OrderedDict()
         self._due: deque[_Delivery] = deque()
         self._wake = asyncio.Event()
         self._failing = False
@@ -54,9 +56,10 @@ class Webhook:
         if event["event"] not in self._settings.events or event["rehearsal"]:
             return
         if len(self._waiting) >= MAX_WAITING:
-            oldest = next(iter(self._waiting))
-            self._settle(next((d for d in self._waiting if d.event["event"] != "alert"), oldest), "dropped")
+            self._settle(next(iter(self._not_alerts or self._waiting)), "dropped")
         self._waiting[delivery := _Delivery(event, f"msg_{uuid.uuid4().hex}")] = None
+        if event["event"] != "alert":
+            self._not_alerts[delivery] = None
         self._queue(delivery)
 
     @property
@@ -81,6 +84,7 @@ class Webhook:
         if delivery.retry:
             delivery.retry.cancel()
         del self._waiting[delivery]
+        self._not_alerts.pop(delivery, None)
         delivery.event = {}
         self.outcomes[outcome] += 1
 
