@@ -1,6 +1,7 @@
 """The messages on a gateway's worker bus. A worker says `Hello`, and then answers each `Block` with a `Report`."""
 
 import math
+import threading
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -42,7 +43,7 @@ def _decode(
 
 class Message:
     def pack(self) -> bytes:
-        return msgpack.packb([VERSION, type(self).__name__, vars(self)], default=_plain)
+        return _PACKING.packer.pack([VERSION, type(self).__name__, vars(self)])
 
     @classmethod
     def unpack(cls, frame: bytes) -> Self:
@@ -59,6 +60,16 @@ class Message:
 
 def _plain(value: np.generic) -> Any:
     return value.item()
+
+
+class _Packing(threading.local):
+    """A new packer for each block would fault in, and then give back, a megabyte."""
+
+    def __init__(self) -> None:
+        self.packer = msgpack.Packer(default=_plain)
+
+
+_PACKING = _Packing()
 
 
 @dataclass
@@ -127,7 +138,7 @@ class Block(Message):
     slots: bytes = b""
     encodings: bytes = b""
     sizes: bytes = b""
-    payload: bytes = b""
+    payload: bytes | memoryview = b""
     claim: list[tuple[int, Claimed, str | None]] = field(default_factory=list)
     """Key, speaker and text."""
     finish: list[int] = field(default_factory=list)
@@ -136,12 +147,14 @@ class Block(Message):
     leave: bool = False
     """From the worker's own supervisor: take no more calls from any gateway."""
 
-    def add_audio(self, slots: np.ndarray, encodings: np.ndarray, sizes: np.ndarray, payload: bytes) -> None:
+    def add_audio(
+        self, slots: np.ndarray, encodings: np.ndarray, sizes: np.ndarray, payload: bytes | memoryview
+    ) -> None:
         """Append packets: each one's slot, index into `ENCODINGS` and size in bytes, and then all their bytes."""
         self.slots += slots.astype("<i4").tobytes()
         self.encodings += encodings.astype(np.uint8).tobytes()
         self.sizes += sizes.astype("<u4").tobytes()
-        self.payload += payload
+        self.payload = b"".join((self.payload, payload)) if self.payload else payload
 
     @property
     def seconds(self) -> float:

@@ -194,6 +194,7 @@ class Lane:
     limit: float = math.inf
     load: float = 0.0
     answers: int = 0
+    """How often its worker has answered all that it had been sent."""
     calls: dict[int, Call] = field(default_factory=dict)
     opening: dict[int, int] = field(default_factory=dict)
     closing: list[int] = field(default_factory=list)
@@ -201,7 +202,7 @@ class Lane:
     attention: dict[int, Call] = field(default_factory=dict)
     """The calls with steps or a replay; the others cost no Python."""
     judging: list[tuple[Call, Done]] = field(default_factory=list)
-    """Those who wait for the worker's report on the block that it has."""
+    """Those who wait for the worker's report on the last block that it has."""
     slots: np.ndarray | None = None
     queued: dict[int, Call] = field(default_factory=dict)
     restoring: dict[int, Call] = field(default_factory=dict)

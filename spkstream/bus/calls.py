@@ -300,16 +300,19 @@ class CallTable:
         if lane.slots is None:
             lane.slots = np.array([call.slot for call in lane.calls.values()], np.int32)
         slots, offsets, payload = self._tape.take(lane.slots, LIVE_SAMPLES, SPARE_SAMPLES)
-        block.add_audio(slots, self._encodings[slots], np.diff(offsets), payload.tobytes())
+        block.add_audio(slots, self._encodings[slots], np.diff(offsets), payload.data)
         self._add_replays(lane, block)
         for call in list(lane.attention.values()):
             self._advance(call, lane, block)
             self._gate(call)
         return block
 
-    def receive(self, lane: Lane, report: Report) -> None:
-        """Act on a worker's report. It may still speak of calls that have been aborted."""
-        lane.limit, lane.load, lane.answers = report.limit, report.load, lane.answers + 1
+    def receive(self, lane: Lane, report: Report, *, more_due: bool = False) -> None:
+        """Act on a worker's report. It may still speak of calls that have been aborted.
+
+        `more_due` says that the worker has another block to answer, which was made before this report came.
+        """
+        lane.limit, lane.load, lane.answers = report.limit, report.load, lane.answers + (not more_due)
         for key, reason in report.dropped:
             if call := lane.calls.get(key):
                 self.abort(call, reason)
@@ -326,7 +329,8 @@ class CallTable:
                     self._end(call, result)
                 elif not call.repeats(result):
                     self._tell(call, result)
-        self._pass_judgement(lane)
+        if not more_due:
+            self._pass_judgement(lane)
         for call in self.failover.answered(lane, report.restored):
             self._gate(call)
         resumed = {key: Result.from_dict(fields) for key, fields in report.resumed}

@@ -12,6 +12,7 @@ from spkstream.bus.address import bus_endpoint, private_worker_bus
 from spkstream.bus.calls import CallTable
 from spkstream.bus.keys import Credentials
 from spkstream.bus.links import Links
+from spkstream.bus.model_copies import ModelCopies
 from spkstream.bus.probes import open_probes
 from spkstream.bus.settings import ServerSettings
 from spkstream.bus.sockets import listen, private_folder
@@ -38,6 +39,8 @@ async def run_workers(settings: ServerSettings) -> None:
         zmq.Context() as context,
         listen(context, f"ipc://{folder}/workers", silence=settings.worker_silence_seconds) as private,
     ):
+        copies = ModelCopies(folder)
+        settings = copies.pinned(settings)
         table = CallTable(settings)  # It has no calls. Its empty blocks show that each worker is alive, and how it is.
         supervisor = Supervisor(links := Links(private, None, table, settings, {}), table, settings, gateways)
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -1,7 +1,8 @@
-"""The gateway's end of its workers' connections: who may join, one block at a time for each, and who is lost."""
+"""The gateway's end of its workers' connections: who may join, when each gets a block, and who is lost."""
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,6 +25,10 @@ MAX_LINKS = 4096
 _IDLE_TICK_SECONDS = 0.25
 _LOADING_TICK_SECONDS = 0.004
 _PROBE_SECONDS = 0.05
+_MOST_UNANSWERED = 2
+"""With its next block already waiting, a busy worker does not idle while the gateway reads its report and replies."""
+_LEAD_SECONDS = 0.012
+"""That block goes this long before the worker is likely to be free. Any sooner, and its audio would only wait."""
 
 Address = tuple[zmq.Socket, bytes]
 """One connection. ZeroMQ names each anew, so what a worker says of a connection that was lost finds no link."""
@@ -41,7 +46,22 @@ class Link:
     asked_at: float = 0.0
     ticked_at: float = 0.0
     """When it was last sent live audio."""
-    answered: bool = True
+    unanswered: deque[float] = field(default_factory=deque)
+    """When each block that it has yet to answer was sent."""
+    busy_since: float = 0.0
+    """When it could begin on the first of them."""
+    took: float = 0.0
+    """Over the last that it answered."""
+
+    @property
+    def takes_block_at(self) -> float:
+        """Restored calls and enrolments wait on the answer to a particular block, so none goes ahead of theirs."""
+        if (lane := self.lane) is None or len(self.unanswered) >= _MOST_UNANSWERED:
+            return math.inf
+        if not self.unanswered:
+            return -math.inf
+        is_plain = lane.calls and not (lane.recovering or lane.judging)
+        return self.busy_since + self.took - _LEAD_SECONDS if is_plain else math.inf
 
     def describe(self) -> dict[str, Any]:
         lane, figures = (
@@ -111,10 +131,11 @@ class Links:
         link = self._links.get(address)
         if isinstance(message, Question):
             self.on_question(message, partial(self._send, address))
-        elif isinstance(message, Report) and link and link.lane and not link.answered:
-            was_leaving, link.report, link.answered = link.report.leaving, message, True
-            self.on_block(time.monotonic() - link.asked_at)
-            self._table.receive(link.lane, message)
+        elif isinstance(message, Report) and link and link.lane and link.unanswered:
+            was_leaving, link.report, now = link.report.leaving, message, time.monotonic()
+            link.took, link.busy_since = now - link.busy_since, now
+            self.on_block(now - link.unanswered.popleft())
+            self._table.receive(link.lane, message, more_due=bool(link.unanswered))
             if message.leaving and not was_leaving:
                 link.lane.admits, link.lane.role = False, "closed"
         elif isinstance(message, Hello) and link is None:
@@ -140,15 +161,15 @@ class Links:
             log.info("worker joined", **who, model=link.lane.model)
 
     def dispatch(self) -> None:
-        """Send a block to each worker that has answered, and whose tick has come. The rest waits on the tape.
+        """Send a block to each worker that can take one, and whose tick has come. The rest waits on the tape.
 
         Calls that must catch up get the time between ticks, and one short block after each tick if there is none.
         """
         now, table = time.monotonic(), self._table
         for link in [*self._links.values()]:
-            if not ((lane := link.lane) and link.answered):
+            if not ((lane := link.lane) and now >= link.takes_block_at):
                 continue
-            is_due = now - link.ticked_at >= (self._settings.tick_ms / 1000 if lane.calls else _IDLE_TICK_SECONDS)
+            is_due = now >= self._next_tick(link, lane)
             can_replay = lane.restoring and table.failover.can_replay(lane)
             if is_due and not (can_replay and link.asked_at == link.ticked_at):
                 block, link.ticked_at = table.block(lane), now
@@ -156,18 +177,34 @@ class Links:
                 block = table.catch_up(lane)
             else:
                 continue
-            link.asked_at, link.answered, block.leave = now, False, self.leave and link.local
+            link.asked_at, block.leave = now, self.leave and link.local
+            link.busy_since = link.busy_since if link.unanswered else now
+            link.unanswered.append(now)
             if not self._send(link.address, block):
                 self._lose(link, "its connection closed, or fell silent")
 
+    def _next_tick(self, link: Link, lane: Lane) -> float:
+        return link.ticked_at + (self._settings.tick_ms / 1000 if lane.calls else _IDLE_TICK_SECONDS)
+
+    def next_dispatch(self) -> float:
+        """When `dispatch` will next have a block to send, unless a message comes first."""
+        times = [math.inf]
+        for link in self._links.values():
+            if lane := link.lane:
+                due = self._next_tick(link, lane)
+                if lane.recovering:
+                    due = min(due, link.asked_at + _LOADING_TICK_SECONDS)
+                times.append(max(due, link.takes_block_at))
+        return min(times)
+
     def watch(self) -> None:
         now, patience = time.monotonic(), self._settings.worker_timeout_seconds
-        for link in [link for link in self._links.values() if not (link.lane and link.answered)]:
-            if link.lane and now - link.asked_at < _PROBE_SECONDS:
+        for link in [link for link in self._links.values() if link.unanswered or not link.lane]:
+            if link.lane and now - link.busy_since < _PROBE_SECONDS:
                 continue
             if not self._send(link.address, None):
                 self._lose(link, "its connection closed, or fell silent")
-            elif link.lane and now - link.asked_at > patience:
+            elif link.lane and now - link.busy_since > patience:
                 self._lose(link, f"it did not answer for {patience:g} s")
 
     def _send(self, address: Address, message: Message | None) -> bool:

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, closing
-from typing import Any, cast
+from typing import Any
 
 import psutil
 import structlog
@@ -21,9 +21,10 @@ from spkstream.bus.desk import Desk
 from spkstream.bus.gateway import Gateway
 from spkstream.bus.keys import guards
 from spkstream.bus.links import Links
+from spkstream.bus.model_copies import ModelCopies
 from spkstream.bus.peers import Peers
 from spkstream.bus.settings import ServerSettings
-from spkstream.bus.sockets import listen, private_folder
+from spkstream.bus.sockets import has_messages, listen, private_folder
 from spkstream.bus.supervisor import Supervisor
 from spkstream.bus.swap import Swapper
 from spkstream.bus.switchboard import Switchboard
@@ -32,7 +33,8 @@ from spkstream.errors import BusError, SettingsError
 
 log = structlog.get_logger()
 
-_STEP_SECONDS = 0.005
+_STEP_SECONDS, _REST_SECONDS = 0.005, 0.03
+"""The longest between steps, while answers to peers or clients are outstanding and otherwise."""
 _SWEEP_SECONDS = 0.1
 _FINISH_SECONDS = 3.0
 _REPORT_BYTES = 64 << 20
@@ -55,12 +57,15 @@ class Server:
         self.settings = settings
         self.endpoint = clients.getsockopt_string(zmq.LAST_ENDPOINT)
         self.calls = CallTable(settings)
-        self._links = Links(private, public, self.calls, settings, read_terms(settings))
-        self.supervisor = Supervisor(self._links, self.calls, settings)
-        self.desk = Desk(settings, self.calls, folder)
+        copies = ModelCopies(folder)
+        pinned = copies.pinned(settings)
+        self._links = Links(private, public, self.calls, settings, read_terms(pinned))
+        self.supervisor = Supervisor(self._links, self.calls, pinned)
+        self.desk = Desk(pinned, self.calls, folder)
         self.switchboard = Switchboard(self.calls, self.desk, peers)
         self._links.on_question = self.switchboard.answer
-        self.swapper = Swapper(settings, self.calls, self.supervisor, self.desk, folder)
+        self.swapper = Swapper(pinned, self.calls, self.supervisor, self.desk, copies, folder)
+        self.swapper.reread = lambda: settings
         self.listeners: dict[str, str] = {}
         """Where each tap listens, as HOST:PORT, and the worker bus."""
         if public is not None:
@@ -145,16 +150,17 @@ class Server:
 
     async def _until(self, done: Callable[[], object], seconds: float = float("inf")) -> None:
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + seconds
+        deadline, sockets = loop.time() + seconds, [self._clients, *self._links.sockets]
         while not done() and loop.time() < deadline:
             self._step()
             # A ZeroMQ descriptor signals only a change, so it says nothing of messages that a step left unread.
-            if cast(int, self._clients.get(zmq.EVENTS)) & zmq.POLLIN:
+            if any(map(has_messages, sockets)):
                 await asyncio.sleep(0)
                 continue
             self._wake.clear()
-            is_busy, began = self.calls or self._peers.expecting, time.monotonic()
-            timer = loop.call_later(_STEP_SECONDS if is_busy else _SWEEP_SECONDS / 4, self._wake.set)
+            is_urgent, began = self._peers.expecting or not self._gateway.flushed, time.monotonic()
+            pause = min(self._links.next_dispatch() - began, _STEP_SECONDS if is_urgent else _REST_SECONDS)
+            timer = loop.call_later(pause, self._wake.set)
             await self._wake.wait()
             self._rested += time.monotonic() - began
             timer.cancel()

@@ -86,9 +86,13 @@ def _own_path(path: Path) -> Iterator[None]:
             path.unlink(missing_ok=True)
 
 
+def has_messages(socket: zmq.Socket) -> bool:
+    return bool(cast(int, socket.get(_EVENTS)) & _POLLIN)
+
+
 def waiting_messages(socket: zmq.Socket, seconds: float) -> Iterator[list[bytes]]:
     """Yield the messages that have arrived, for no longer than `seconds`, so that a flood starves nothing else."""
-    if not cast(int, socket.get(_EVENTS)) & _POLLIN:  # Mostly so, and this costs less than the exception.
+    if not has_messages(socket):  # Mostly so, and this costs less than the exception.
         return
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:

@@ -76,6 +76,10 @@ class Supervisor:
         """The pids of those that are ready."""
         return [worker.link.hello.pid for worker in self._with("spare") if worker.link]
 
+    @property
+    def settings_in_use(self) -> list[ServerSettings]:
+        return [worker.settings for worker in self._workers]
+
     def own_links(self) -> list[Link]:
         return [worker.link for worker in self._workers if worker.link]
 

@@ -15,6 +15,7 @@ import structlog
 from spkstream.bus.calls import CallTable
 from spkstream.bus.clerk import Clerk
 from spkstream.bus.desk import Desk
+from spkstream.bus.model_copies import ModelCopies
 from spkstream.bus.settings import ServerSettings
 from spkstream.bus.shadow import Shadow
 from spkstream.bus.supervisor import Supervisor
@@ -30,8 +31,15 @@ _TRIES = 5
 
 class Swapper:
     def __init__(
-        self, settings: ServerSettings, calls: CallTable, workers: Supervisor, desk: Desk, folder: str
+        self,
+        settings: ServerSettings,
+        calls: CallTable,
+        workers: Supervisor,
+        desk: Desk,
+        copies: ModelCopies,
+        folder: str,
     ) -> None:
+        self._copies = copies
         self._settings, self._calls, self._workers, self._desk, self._folder = settings, calls, workers, desk, folder
         self.reread: Callable[[], ServerSettings] = lambda: settings
         """Gives the settings as they now are."""
@@ -87,12 +95,15 @@ class Swapper:
         except SpkstreamError as error:
             log.error("reload refused", cause=str(error))
             raise SettingsError(f"the server goes on as it was, since {error}") from error
+        finally:
+            self._copies.keep_only([self._settings, *self._workers.settings_in_use])
         log.info("reloaded", **done)
         return done
 
     async def _change(self, settings: ServerSettings) -> dict[str, Any]:
         if fixed := [n for n, value in settings if n not in CHANGEABLE and value != getattr(self._settings, n)]:
             raise SettingsError(f"a change of {', '.join(fixed)} needs a restart")
+        settings = await asyncio.to_thread(self._copies.pinned, settings)
         async with AsyncExitStack() as undo:
             clerk = Clerk(settings, tempfile.mkdtemp(dir=self._folder))
             undo.push_async_callback(clerk.stop)

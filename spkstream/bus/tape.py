@@ -8,7 +8,7 @@ import numpy as np
 
 from spkstream.audio import RATE
 from spkstream.bus.protocol import KEPT_SECONDS
-from spkstream.compiled import kernel, offsets_of
+from spkstream.compiled import kernel, offsets_of, plain
 from spkstream.errors import BusError
 
 KEPT_SAMPLES = KEPT_SECONDS * RATE
@@ -121,7 +121,7 @@ class Tape:
 
     def write(self, slots: np.ndarray, offsets: np.ndarray, payload: bytes | memoryview) -> list[int]:
         """Append packets, passing over slots that are not recording. Return those that have no room, which stop."""
-        slots, offsets = np.require(slots, np.int32, ["C", "W"]), np.require(offsets, np.int64, ["C", "W"])
+        slots, offsets = plain(slots, np.int32), plain(offsets, np.int64)
         if slots.ndim != 1 or offsets.shape != (slots.size + 1,):
             raise ValueError(f"{slots.size} packets need {slots.size + 1} offsets, not {offsets.size}")
         overrun = np.empty(slots.size, np.int32)
@@ -135,7 +135,7 @@ class Tape:
         behind cannot delay the live ones.
         """
         waiting = (np.minimum(self.written[slots], self.limit[slots]) - self.taken[slots]) // self._width[slots]
-        slots, waiting = slots[waiting > 0], waiting[waiting > 0]
+        slots, waiting = slots[some := waiting > 0], waiting[some]
         most = each + spare // max(int((waiting > each).sum()), 1)
         counts = np.minimum(waiting, most) * self._width[slots]
         offsets, payload = self._gather(slots, self.taken[slots], counts)
