@@ -1,4 +1,4 @@
-"""Real `spkstream` commands on loopback, for the benchmarks of faults, overload and churn."""
+"""Real `spkstream` commands on loopback, for the benchmarks of live calls, faults, overload and churn."""
 
 import json
 import os
@@ -10,10 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from spkstream import Engine
 from spkstream.demo_clips import VOICES, clip
+from spkstream.store import Recording
 
 LOOPBACK = ("--bus", "127.0.0.1:0", "--http", "127.0.0.1:0")
 
@@ -46,9 +48,25 @@ def running(folder: Path, command: str, *options: object) -> Iterator[Running]:
             process.kill()
 
 
-def enrol_copies(engine: Engine, count: int) -> None:
-    """Enrol each demo voice under its own name, and `count` times more as "VOICE N"."""
+def enrol_copies(engine: Engine, count: int, *, speech: bool = True) -> None:
+    """Enrol each demo voice under its own name, and `count` times more as "VOICE N", with or without its speech."""
+    originals = []
     for voice in VOICES:
         engine.enroll(voice, clip(voice, "enrol"))
         original = engine.store.dump(voice)
-        engine.store.restore(replace(original, name=f"{voice} {number}") for number in range(count))
+        originals.append(original if speech else replace(original, recordings=[Recording(None, 20)]))
+    engine.store.restore(replace(one, name=f"{one.name} {number}") for number in range(count) for one in originals)
+
+
+def fill_watchlist(engine: Engine, count: int) -> None:
+    """After `enrol_copies`, list voices that match nobody: a real voiceprint, turned by a different step for each."""
+    searcher, original = engine.model.searcher.name, engine.store.dump(VOICES[0])
+    real = engine.build_voiceprints(VOICES[0]).prints[searcher]
+    original = replace(original, recordings=[Recording(None, 20)], watchlists=("fraud",))
+    values = np.random.default_rng(0).permutation(real.values)
+    turned = (real._replace(values=np.roll(values, step)).to_bytes() for step in range(count))
+    engine.store.restore(
+        replace(original, name=f"listed {number}", prints={engine.model.id: {searcher: found}})
+        for number, found in enumerate(turned)
+    )
+    engine.refresh()

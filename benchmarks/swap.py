@@ -46,6 +46,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
         config, bus, senders = Path(folder, "server.toml"), f"ipc://{folder}/bus", []
         settings = f'store = "voices.db"\nbus = "{bus}"\nhttp = "off"\nworkers = 1\nlog_level = "warning"\n'
+        settings += "max_load = 0\nspare_workers = 0\n"
         config.write_text(settings)
         with Engine(f"{folder}/voices.db") as engine:
             for voice in VOICES:

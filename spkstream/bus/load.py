@@ -26,12 +26,15 @@ _ORDINARY = {None, LISTENING, NO_CLAIM, TOO_LITTLE_SPEECH, VOICE_CHANGED}
 
 @dataclass(frozen=True)
 class Plan:
-    """`calls` lines, started evenly over `ramp` seconds, each of which places `rounds` calls one after another."""
+    """`calls` lines, started evenly over `ramp` seconds, each of which places `rounds` calls one after another.
+
+    With a fraction of a round, only that share of the lines place the last call.
+    """
 
     calls: int
     seconds: float
     ramp: float
-    rounds: int = 1
+    rounds: float = 1
 
 
 def conversation(voice: str) -> np.ndarray:
@@ -53,8 +56,11 @@ class Sender:
     def begin(self, call: int) -> bool:
         if free := (number := call % protocol.MAX_CALLS) not in self._numbered:
             self._numbered[number] = call
-            self.connection.send("open", call=number, encoding="ulaw", rehearsal=call)
+            self.connection.send("open", call=number, encoding="ulaw", **self.claim(call))
         return free
+
+    def claim(self, call: int) -> dict[str, Any]:
+        return {"rehearsal": call}
 
     def send(self, calls: np.ndarray, numbers: np.ndarray, packets: np.ndarray) -> None:
         """Send each call its next mu-law packet, which has this number within the call."""
@@ -84,11 +90,15 @@ class _Run:
         self._packets = max(round(plan.seconds / PACKET_SECONDS), 1)
         first = (np.arange(plan.calls) * plan.ramp / plan.calls / PACKET_SECONDS).astype(np.int64)
         # Call i starts on this tick. Ticks never fall, so live calls are a range.
-        self._starts = np.sort((first + self._packets * np.arange(plan.rounds)[:, None]).ravel())
+        self._starts = np.sort((first + self._packets * np.arange(math.ceil(plan.rounds))[:, None]).ravel())
+        self._starts = self._starts[: round(plan.calls * plan.rounds)]
         self._places = np.random.default_rng(1).integers(self._tapes.shape[1], size=self._starts.size)
         self._sending = np.zeros(self._starts.size, np.bool_)
         self._epoch = 0.0
         self.delays: list[float] = []
+        self.delays_at_peak: list[float] = []
+        """Of the results that were due while every line had a call."""
+        self._peak = range(first[-1], self._starts[-plan.calls] + self._packets)
         self.failures: Counter[str] = Counter()
         self.finished = self.packets_sent = self.peak_calls = 0
         self.speech_seconds = self.lateness = 0.0
@@ -147,7 +157,10 @@ class _Run:
         if not failure:
             needed = self._packets if result["final"] else math.ceil(round(result["audio_seconds"] / PACKET_SECONDS, 6))
             # From when the packet was due, not when it left: a generator that falls behind must not flatter the server.
-            self.delays.append(now - self._epoch - (int(self._starts[call]) + needed - 1) * PACKET_SECONDS)
+            due = int(self._starts[call]) + needed - 1
+            self.delays.append(now - self._epoch - due * PACKET_SECONDS)
+            if due in self._peak:
+                self.delays_at_peak.append(self.delays[-1])
         if result["final"]:
             self._sender.release(call)
             self._sending[call] = False
@@ -184,8 +197,8 @@ def run_load(
         growth = sum(max(s["memory_bytes"] for s in seen) - seen[0]["memory_bytes"] for seen in processes)
         return round(growth / 1000 / max(run.peak_calls, 1), 1)
 
-    def delay_ms(percentile: float) -> float | None:
-        return round(float(np.percentile(run.delays, percentile)) * 1000, 1) if run.delays else None
+    def delay_ms(percentile: float, delays: list[float] = run.delays) -> float | None:
+        return round(float(np.percentile(delays, percentile)) * 1000, 1) if delays else None
 
     return {
         "calls": plan.calls,
@@ -197,6 +210,7 @@ def run_load(
         "results": len(run.delays),
         "p50_ms": delay_ms(50),
         "p99_ms": delay_ms(99),
+        "p99_ms_at_peak": delay_ms(99, run.delays_at_peak),
         "max_ms": delay_ms(100),
         "speech_share": round(run.speech_seconds / max(run.finished, 1) / plan.seconds, 2),
         "workers": len(before["workers"]),

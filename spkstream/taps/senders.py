@@ -50,7 +50,7 @@ class _TapSender(Sender):
             if self.kind == socket.SOCK_STREAM:
                 link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             call_id, greeting = self.greet(link)
-            self.connection.send("expect", id=call_id, rehearsal=call)
+            self.connection.send("expect", id=call_id, **self.claim(call))
             if greeting:
                 link.sendall(greeting)
         except OSError as error:
