@@ -10,7 +10,6 @@ from itertools import pairwise
 import numpy as np
 
 from spkstream.compiled import kernel
-from spkstream.frontend.affine import Affine
 from spkstream.simd import LANES
 
 STEP = 3
@@ -33,6 +32,16 @@ def _blend(emitted: np.ndarray, scores: np.ndarray, classes: np.ndarray) -> None
                 emitted[tile, i, lane] += row[classes[i]]
 
 
+def _forward(layers: Sequence[np.ndarray], rows: np.ndarray) -> list[np.ndarray]:
+    """Each layer's input, then the last one's output."""
+    found = [rows]
+    for layer in layers:
+        found.append(rows := rows @ layer[:-1] + layer[-1])
+        if layer is not layers[-1]:
+            np.maximum(rows, 0, out=rows)
+    return found
+
+
 class Perceptron:
     """`classes` has each state's class. A layer's array ends with the row of its biases."""
 
@@ -42,16 +51,13 @@ class Perceptron:
         sizes = pairwise((_AROUND.size * dimension, *_HIDDEN, classes.max() + 1))
         if [(a + 1, b) for a, b in sizes] != [a.shape for a in layers] or self._priors.shape != layers[-1].shape[1:]:
             raise ValueError("the HMM's perceptron has the wrong shape")
-        self._layers = [Affine.of(layer[:-1], layer[-1]) for layer in layers]
+        self._layers = [layer.astype(np.float32) for layer in layers]
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """For each `STEP` of some rotated features, every class's log posterior less the likeliest one's."""
         times = np.arange(0, len(features), STEP)[:, None] + STEP // 2 + _AROUND
         rows = features[np.clip(times, 0, len(features) - 1), : self._dimension].reshape(len(times), -1)
-        for layer in self._layers[:-1]:
-            rows = layer(rows)
-            np.maximum(rows, 0, out=rows)
-        rows = self._layers[-1](rows)[:, : self._priors.size]
+        rows = _forward(self._layers, rows)[-1]
         return rows - rows.max(axis=1, keepdims=True)
 
     def along(self, posteriors: np.ndarray, states: np.ndarray) -> np.ndarray:
@@ -65,10 +71,7 @@ class Perceptron:
 
 def gradients(layers: Sequence[np.ndarray], rows: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
     """Of the summed cross-entropy, by each layer."""
-    inputs, found = [rows], []
-    for layer in layers[:-1]:
-        inputs.append(np.maximum(inputs[-1] @ layer[:-1] + layer[-1], 0))
-    errors = inputs[-1] @ layers[-1][:-1] + layers[-1][-1]
+    (*inputs, errors), found = _forward(layers, rows), []
     errors = np.exp(np.maximum(errors - errors.max(axis=1, keepdims=True), -30))
     errors /= errors.sum(axis=1, keepdims=True)
     errors[np.arange(labels.size), labels] -= 1
