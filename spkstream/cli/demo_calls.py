@@ -41,8 +41,9 @@ def run_demo(model: Path | None, *, fast: bool) -> None:
     console.print("These voices are synthetic, and easier to tell apart than people. Your own store is not touched.")
     console.print("Enrolling. A first run compiles the kernels, which takes a while.")
     with tempfile.TemporaryDirectory(prefix="spkstream-demo-") as folder:
-        settings = read_settings(store=f"{folder}/voices.db", model=model, workers=_WORKERS, log_level="warning")
-        with Engine(settings.store, model) as engine:
+        own = {"workers": _WORKERS, "log_level": "warning", "policy": {"prompts": False}}
+        settings = read_settings(store=f"{folder}/voices.db", model=model, **own)
+        with Engine(settings.store, model, settings.policy) as engine:
             for voice in VOICES:
                 engine.enroll(voice, clip(voice, "enrol"))
                 console.print(f"  {voice}: {engine.store.speaker(voice).speech_seconds:.0f} s of speech")

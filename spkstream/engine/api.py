@@ -246,6 +246,8 @@ class Engine:
     @cached_property
     def _prompted_voices(self) -> Voices:
         """These voiceprints are made at a speaker's first call with a text, so that other speakers pay nothing."""
+        if not self.policy.prompts:
+            raise SettingsError("calls cannot have a text, since the policy's `prompts` is off")
         if self.model.prompted is None:
             raise ModelError("this model cannot check words: add `phrase` to it with `spkstream train --extend`")
         return Voices(self.store, self.model, [self.model.prompted])
@@ -334,7 +336,7 @@ class Engine:
         slot = pipeline.open(self.rehearsal_voiceprint(0))
         pipeline.push(np.array([slot]), np.array([0, samples.size]), samples)
         pipeline.finish([slot])
-        if (member := self.model.prompted) and isinstance(member.scorer, PromptedScorer):
+        if self.policy.prompts and (member := self.model.prompted) and isinstance(member.scorer, PromptedScorer):
             printer = self._prompted_voices.printer
             heard = printer.ear.recording(samples[: 4 * RATE])
             voiceprint, [stream] = printer.prints([heard])[member.name].values, member.scorer.streams

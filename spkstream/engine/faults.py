@@ -1,13 +1,13 @@
 """Running a plugin's code so that its fault has a name, and is its own."""
 
 import logging
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 import numpy as np
-import structlog
 
 from spkstream.engine.result import SCORER_FAILED
 from spkstream.errors import ModelError
@@ -67,7 +67,7 @@ def checked(values: Any, shape: tuple[int, ...], dtype: type = np.float32) -> np
 
 def report(cause: str) -> None:
     """Tell a server's log, or else standard error."""
-    if structlog.is_configured():
+    if (structlog := sys.modules.get("structlog")) and structlog.is_configured():
         structlog.get_logger().error("plugin failed", cause=cause)
     else:
         logging.getLogger("spkstream").error(cause)

@@ -18,6 +18,8 @@ class Policy(Settings):
     """The least speech that a new speaker needs."""
     phrase_enrolment_seconds: float = Field(2.0, ge=1, le=300)
     """The same, if every recording comes with its words and the model has a prompted scorer."""
+    prompts: bool = True
+    """Whether calls may have a text. Without, a server starts sooner: half of its kernels are for checking words."""
     prompt_digits: int = Field(6, ge=3, le=20)
     """How many digits a prompt has."""
     keep_speech: bool = True
