@@ -1,7 +1,6 @@
 """A server's settings, and the TOML file that holds them."""
 
 import os
-import tomllib
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -20,8 +19,7 @@ from spkstream.bus.tap_settings import (
     WebSocketSettings,
 )
 from spkstream.engine.policy import Policy
-from spkstream.errors import SettingsError
-from spkstream.settings import Settings
+from spkstream.settings import Settings, read_toml
 
 _JOINED_CALLS = 20_000
 
@@ -95,12 +93,7 @@ def read_settings(file: Path | None = None, **options: Any) -> ServerSettings:
     """Read a TOML file, if one is given, and lay the options that are not None over it. A dict goes over its table."""
     values: dict[str, Any] = {}
     if file is not None:
-        try:
-            values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-        except OSError as error:
-            raise SettingsError(f"cannot read {file}: {error.strerror}") from None
-        except (ValueError, RecursionError) as error:
-            raise SettingsError(f"{file} is not TOML in UTF-8: {error}") from None
+        values = read_toml(file)
         values = _anchored(values, ServerSettings.parse(values, str(file)), file.parent)
         if (store := values.get("store")) and "://" not in store:
             values["store"] = _anchored(store, Path(store), file.parent)
