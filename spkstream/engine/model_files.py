@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import os
 import zipfile
 import zlib
 from pathlib import Path
@@ -15,6 +14,7 @@ from spkstream.decision.calibration import Calibration
 from spkstream.engine.contracts import Arrays
 from spkstream.engine.recipe import Recipe
 from spkstream.errors import ModelError, SettingsError, TrainingError
+from spkstream.files import replacing
 from spkstream.settings import Settings
 
 FORMAT = 1
@@ -40,20 +40,12 @@ class Description(Settings):
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _replace(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    partial.write_bytes(data)
-    partial.replace(path)
-
-
 def write_arrays(path: Path, arrays: Arrays) -> None:
     """Write an .npz file, whole or not at all. The same arrays give the same bytes."""
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in sorted(arrays.items()):
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
                 np.lib.format.write_array(member, np.asarray(array, order="C"), allow_pickle=False)
-    _replace(path, buffer.getvalue())
 
 
 def checksum(path: Path) -> int:
@@ -93,7 +85,8 @@ def require_model_folder(out: Path, allowed: str = "") -> None:
 
 
 def write_description(folder: Path, description: Description) -> None:
-    _replace(folder / DESCRIPTION, description.model_dump_json(indent=1).encode() + b"\n")
+    with replacing(folder / DESCRIPTION) as file:
+        file.write(description.model_dump_json(indent=1).encode() + b"\n")
 
 
 def read_description(folder: Path) -> Description:
