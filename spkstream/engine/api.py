@@ -26,8 +26,8 @@ from spkstream.engine.patient import PatientPipeline
 from spkstream.engine.pipeline import Pipeline
 from spkstream.engine.policy import Policy
 from spkstream.engine.prompted import Prompting
-from spkstream.engine.result import Match, Result
-from spkstream.engine.self_check import Report, SelfCheck
+from spkstream.engine.result import CheckReport, Match, Result
+from spkstream.engine.self_check import SelfCheck
 from spkstream.engine.stream import CallStream
 from spkstream.engine.trials import Test, TrialScorer
 from spkstream.engine.voiceprint import Voiceprint
@@ -259,7 +259,7 @@ class Engine:
         accept = calibration.impostors.threshold(self.policy.false_accept_rate)
         return Prompting(member, calibration, accept, lambda name: voices.voiceprint(name).prints[member.name])
 
-    def self_check(self) -> Report:
+    def self_check(self) -> CheckReport:
         """The false-accept rate that live calls have shown on this channel, and the threshold in force."""
         self._self_check.save()
         return self._self_check.report()

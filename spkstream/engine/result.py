@@ -67,3 +67,19 @@ class Result:
         """Invert `to_dict`. Fields that this version does not know are passed over."""
         known = {name: fields[name] for name in cls.__slots__ if name in fields}
         return cls(**{**known, "matches": tuple(Match(**match) for match in fields.get("matches", ()))})
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """The false-accept rate that live calls have shown."""
+
+    calls: int
+    trials: int
+    rate: float | None
+    """The share of the trials that the threshold in force accepts."""
+    interval: tuple[float, float] | None
+    """With 90 % confidence."""
+    target: float
+    threshold: float
+    calibrated: float
+    version: str

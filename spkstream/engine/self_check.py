@@ -10,12 +10,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from spkstream.decision.normalise import normalise
 from spkstream.engine.model import Member
+from spkstream.engine.result import CheckReport
 from spkstream.engine.voiceprint import DECOYS, Print, Voiceprint
 from spkstream.engine.voices import Voices
 from spkstream.store import contents, lookup
@@ -27,20 +28,6 @@ _CONFIDENCE = 1.645  # one-sided, 95 %
 _MARGIN = 0.8
 _DUPLICATE = 7.0
 """Two voiceprints are one person's if their normalised score is above this."""
-
-
-@dataclass(frozen=True)
-class Report:
-    calls: int
-    trials: int
-    rate: float | None
-    """The share of the trials that the threshold in force accepts."""
-    interval: tuple[float, float] | None
-    """With 90 % confidence."""
-    target: float
-    threshold: float
-    calibrated: float
-    version: str
 
 
 def _wilson(rate: float, count: float) -> tuple[float, float]:
@@ -135,13 +122,13 @@ class SelfCheck:
         number, published = self._store.thresholds(name) or (0, {"accept": -np.inf})
         return max(self._calibrated(), published["accept"]), f"{name.partition(':')[2]}.{number}"
 
-    def report(self) -> Report:
+    def report(self) -> CheckReport:
         return self._report(self._store.checks(self._key))
 
-    def _report(self, checks: list[list[float]]) -> Report:
+    def _report(self, checks: list[list[float]]) -> CheckReport:
         threshold, version = self.threshold()
         llrs = np.concatenate([[], *checks])
         rate = float(np.mean(llrs >= threshold)) if llrs.size else None
         # A call's decoys share its audio, so they count as half as many independent trials.
         interval = None if rate is None else _wilson(rate, llrs.size / 2)
-        return Report(len(checks), llrs.size, rate, interval, self._target, threshold, self._calibrated(), version)
+        return CheckReport(len(checks), llrs.size, rate, interval, self._target, threshold, self._calibrated(), version)

@@ -5,6 +5,7 @@ from typing import Any
 
 from aiohttp import web
 
+from spkstream.engine.result import CheckReport
 from spkstream.web import schemas
 from spkstream.web.metrics import CONTENT_TYPE, METRICS
 from spkstream.web.roles import GRANTS, HOLDER
@@ -47,7 +48,7 @@ async def workers(request: web.Request) -> dict[str, Any]:
     return {"workers": request.app[SERVER].supervisor.describe()}
 
 
-@route("GET", "/v1/self-check", schemas.SelfCheck)
+@route("GET", "/v1/self-check", CheckReport)
 async def self_check(request: web.Request) -> dict[str, Any]:
     """The false-accept rate that live calls have shown on this channel, and the threshold in force."""
     return await request.app[SERVER].desk.clerk.do("self_check")

@@ -285,14 +285,3 @@ class Shadow(_Answer):
     decisions: list[ShadowDecisions]
     current: ShadowSide
     candidate: ShadowSide
-
-
-class SelfCheck(_Answer):
-    calls: int
-    trials: int
-    rate: float | None
-    interval: tuple[float, float] | None
-    target: float
-    threshold: float
-    calibrated: float
-    version: str
