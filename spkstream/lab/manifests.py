@@ -6,7 +6,7 @@ from pathlib import Path
 
 from spkstream.audio.formats import AUDIO_SUFFIXES
 from spkstream.errors import ListError
-from spkstream.lab.manifests_fields import read_channels, read_paths, read_spans, spell_gender
+from spkstream.lab.manifests_fields import read_channels, read_paths, read_spans, refuse_respelt, spell_gender
 from spkstream.lab.manifests_kaldi import read_kaldi
 from spkstream.lab.manifests_lhotse import find_lhotse, is_lhotse, read_lhotse
 from spkstream.lab.manifests_librispeech import find_librispeech, label_librispeech
@@ -42,7 +42,7 @@ def read_manifest(path: str | os.PathLike, *, need_speaker: bool = True) -> list
         required = ("path", "speaker") if need_speaker else ("path",)
         table = read_table(path, Layout(f"a header with {' and '.join(required)}", COLUMNS, required))
         if need_speaker:
-            _refuse_respelt_speakers(table)
+            refuse_respelt(table, "speaker")
         utterances = table_utterances(table)
     else:
         utterances = (read_lhotse if is_lhotse(path) else read_kaldi)(path, need_speaker=need_speaker)
@@ -52,15 +52,6 @@ def read_manifest(path: str | os.PathLike, *, need_speaker: bool = True) -> list
     if count > 1:
         raise ListError(f"{path}: the utterance {name!r} is listed {count} times")
     return utterances
-
-
-def _refuse_respelt_speakers(table: Table) -> None:
-    """A slip of the shift key would quietly make one speaker two."""
-    spellings: dict[str, str] = {}
-    for name in table.ids("speaker").values:
-        if (first := spellings.setdefault(name.casefold(), name)) != name:
-            problem = f"the speakers {first!r} and {name!r} differ only in letter case; spell them alike, or rename one"
-            raise table.value_error("speaker", name, problem)
 
 
 def find_manifest(path: str | os.PathLike) -> Path:

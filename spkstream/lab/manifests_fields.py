@@ -63,5 +63,14 @@ def read_channels(table: Table) -> list[int | None]:
     return [channels[code] for code in codes.tolist()]
 
 
+def refuse_respelt(table: Table, column: str) -> None:
+    """A slip of the shift key would quietly make one speaker two."""
+    spellings: dict[str, str] = {}
+    for name in table.ids(column).values:
+        if (first := spellings.setdefault(name.casefold(), name)) != name:
+            problem = f"the {column}s {first!r} and {name!r} differ only in letter case; spell them alike or rename one"
+            raise table.value_error(column, name, problem)
+
+
 def spell_gender(text: str) -> str:
     return _GENDERS.get(keyword(text), text.lower())

@@ -17,6 +17,7 @@ from spkstream.lab.manifests import (
     read_manifest,
     table_utterances,
 )
+from spkstream.lab.manifests_fields import refuse_respelt
 from spkstream.lab.tables import Column, Layout, Table, canonical, read_table
 
 T = TypeVar("T")
@@ -95,7 +96,8 @@ def read_enrolments(path: str | os.PathLike) -> dict[str, list[Utterance]]:
         table = read_table(path, _ENROLMENTS)
         if not ("model" in table or "speaker" in table) or not ("path" in table or "utt" in table):
             raise ListError(f"{path}: expected {_ENROLMENTS.expected}, but found {', '.join(table.columns)}")
-        models = list(map(canonical, table.cells("model" if "model" in table else "speaker", filled=True)))
+        refuse_respelt(table, column := "model" if "model" in table else "speaker")
+        models = list(map(canonical, table.cells(column)))
         utterances = table_utterances(table if "path" in table else _with_nist_paths(table))
     else:
         utterances = read_manifest(path, need_speaker=False)

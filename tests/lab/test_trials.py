@@ -144,3 +144,11 @@ def test_nist_segments_are_found_by_name(save):
     ]
     with pytest.raises(ListError, match=r"line 2: .*'e2'"):
         read_enrolments(save("docs/enrol.tsv", "modelid\tsegmentid\n1001\te2\n"))
+
+
+def test_a_slip_of_the_shift_key_does_not_split_an_enrolment(tmp_path):
+    (tmp_path / "a.wav").touch()
+    (path := tmp_path / "enroll.csv").write_text("model,path\nana,a.wav\nAna,a.wav\n")
+
+    with pytest.raises(ListError, match=r"line 3: the models 'ana' and 'Ana' differ only in letter case"):
+        read_enrolments(path)
