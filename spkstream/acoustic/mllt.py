@@ -3,14 +3,11 @@
 import numpy as np
 
 
-def mllt_objective(matrix: np.ndarray, counts: np.ndarray, covariances: np.ndarray) -> float:
-    """N log|det A| - 1/2 sum_j N_j log det diag(A C_j A')."""
-    variances = np.einsum("id,kde,ie->ki", matrix, covariances, matrix, optimize=True)
-    return float(counts.sum() * np.linalg.slogdet(matrix)[1] - counts @ np.log(variances).sum(axis=1) / 2)
-
-
 def fit_mllt(counts: np.ndarray, covariances: np.ndarray, iterations: int = 10) -> np.ndarray:
-    """Maximise `mllt_objective` a row at a time (Gales, 1999), from each Gaussian's count and full covariance."""
+    """Maximise N log|det A| - 1/2 sum_j N_j log det diag(A C_j A') a row at a time (Gales, 1999).
+
+    N_j and C_j are each Gaussian's count and full covariance.
+    """
     matrix = np.eye(covariances.shape[1])
     for _ in range(iterations):
         variances = np.einsum("id,kde,ie->ki", matrix, covariances, matrix, optimize=True)
