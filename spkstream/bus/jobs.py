@@ -42,6 +42,7 @@ _REBUILD_PAGE, _REBUILD_SECONDS = 256, 1.0
 class Jobs:
     def __init__(self, engine: Engine, folder: str, settings: ServerSettings) -> None:
         self._engine, self._folder, self._settings = engine, folder, settings
+        self._turns = [threading.Lock() for _ in range(64)]
 
     def enroll(self, name: str, files: list[Upload], codec: list[str], **options: Any) -> dict[str, Any]:
         with self._saved(files, codec) as (folder, paths):
@@ -53,22 +54,20 @@ class Jobs:
         return asdict(self._engine.enroll_call(name, audio, Result.from_dict(standing), **options))
 
     def verify(self, name: str, files: list[Upload], codec: list[str], **options: Any) -> dict[str, Any]:
-        """An upload is an attempt on the account, as a call is."""
-        store, limit = self._engine.store, self._settings.failed_attempts
-        if limit and store.failed_attempts([name], time.time() - self._settings.attempt_seconds)[name] >= limit:
-            name, model = clean_name(name), self._engine.model.id
-            refused = Result("undecided", TOO_MANY_ATTEMPTS, final=True, model=model, speaker=name)
-            store.note_decision(DecisionRecord.of(refused, source="verify", actor=options.get("actor")))
-            return refused.to_dict()
-        with self._saved(files, codec) as (_, [path]):
-            options.setdefault("attempt", True)
-            return self._engine.verify(name, path, **options).to_dict()
+        """An upload is an attempt on the account, as a call is. Those on one account take turns."""
+        name, store, limit = clean_name(name), self._engine.store, self._settings.failed_attempts
+        with self._turns[hash(name) % len(self._turns)]:
+            if limit and store.failed_attempts([name], time.time() - self._settings.attempt_seconds)[name] >= limit:
+                refused = Result("undecided", TOO_MANY_ATTEMPTS, final=True, model=self._engine.model.id, speaker=name)
+                store.note_decision(DecisionRecord.of(refused, source="verify", actor=options.get("actor")))
+                return refused.to_dict()
+            with self._saved(files, codec) as (_, [path]):
+                options.setdefault("attempt", True)
+                return self._engine.verify(name, path, **options).to_dict()
 
     def identify(self, files: list[Upload], codec: list[str], **options: Any) -> dict[str, Any]:
         with self._saved(files, codec) as (_, [path]):
-            found = self._engine.identify(path, **options)
-        search = {"voices": found.voices, "threshold": found.threshold, "threshold_fitted": found.fitted}
-        return found.result.to_dict() | search
+            return self._engine.identify(path, **options).to_dict()
 
     def prompt(self) -> str:
         if self._engine.model.prompted is None:

@@ -2,12 +2,10 @@
 
 import hashlib
 import json
-import os
-from pathlib import Path
 
 from spkstream.bus.call import Terms
 from spkstream.bus.settings import ServerSettings
-from spkstream.engine.model import BUILT_IN
+from spkstream.engine.model import model_folder
 from spkstream.engine.model_files import Description, read_description
 from spkstream.engine.policy import Policy
 from spkstream.store import Store
@@ -21,8 +19,7 @@ def terms_of(model: Description, policy: Policy) -> Terms:
 
 
 def read_terms(settings: ServerSettings) -> Terms:
-    folder = Path(settings.model or os.environ.get("SPKSTREAM_MODEL") or BUILT_IN)
-    return terms_of(read_description(folder), settings.policy)
+    return terms_of(read_description(model_folder(settings.model)), settings.policy)
 
 
 def store_id(store: Store) -> str:

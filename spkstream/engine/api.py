@@ -26,7 +26,7 @@ from spkstream.engine.patient import PatientPipeline
 from spkstream.engine.pipeline import Pipeline
 from spkstream.engine.policy import Policy
 from spkstream.engine.prompted import Prompting
-from spkstream.engine.result import CheckReport, Match, Result
+from spkstream.engine.result import VOICE_CHANGED, CheckReport, Match, Result
 from spkstream.engine.self_check import SelfCheck
 from spkstream.engine.stream import CallStream
 from spkstream.engine.trials import Test, TrialScorer
@@ -49,6 +49,10 @@ class Identified:
     threshold: float
     fitted: bool
     """Whether the threshold comes from a fitted tail, the list being longer than calibration could measure."""
+
+    def to_dict(self) -> dict[str, Any]:
+        search = {"voices": self.voices, "threshold": self.threshold, "threshold_fitted": self.fitted}
+        return self.result.to_dict() | search
 
 
 class Engine:
@@ -170,15 +174,16 @@ class Engine:
     ) -> Result:
         """The final result that a live call with this audio, this claim and this text would get.
 
-        With `attempt`, a reject counts among the speaker's failed attempts. Without `audit`, as for a trial on which
-        nobody acts, the result is not logged and is no use of the speaker.
+        With `attempt`, a reject or a change of voice counts among the speaker's failed attempts. Without `audit`, as
+        for a trial on which nobody acts, the result is not logged and is no use of the speaker.
         """
         call = CallStream(self.pipeline(), self._voiceprint, name, RATE, text)
         for block in read_blocks(audio, sample_rate=sample_rate, channel=channel):
             call.push(block)
         final = call.finish()
         if audit:
-            self._audit(final, source="verify", actor=actor, failed=attempt and final.decision == "reject")
+            failed = final.decision == "reject" or final.reason == VOICE_CHANGED
+            self._audit(final, source="verify", actor=actor, failed=attempt and failed)
         return final
 
     def _audit(self, found: Result, **fields: Any) -> None:

@@ -95,11 +95,16 @@ def make_scorer(
     return kind, parsed, {stream: streams[stream] for stream in parsed.streams}
 
 
+def model_folder(given: str | os.PathLike[str] | None) -> Path:
+    """None is `SPKSTREAM_MODEL`, or else the built-in model."""
+    return Path(given or os.environ.get("SPKSTREAM_MODEL") or BUILT_IN)
+
+
 class Model:
-    """A model folder, read whole and checked. None is `SPKSTREAM_MODEL`, or else the built-in model."""
+    """A `model_folder`, read and checked."""
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
-        self.folder = Path(folder or os.environ.get("SPKSTREAM_MODEL") or BUILT_IN)
+        self.folder = model_folder(folder)
         self.description = read_description(self.folder)
         self.id, self.recipe = self.description.id, self.description.recipe
         names = ["gate.npz", *map("stream-{}.npz".format, self.recipe.streams)]

@@ -29,8 +29,7 @@ def identify(
         found = engine.identify(Capture(audio, codec or ()), watchlist=watchlist, top=top, channel=channel)
     result = found.result
     if as_json:
-        search = {"voices": found.voices, "threshold": found.threshold, "threshold_fitted": found.fitted}
-        typer.echo(json.dumps(result.to_dict() | search))
+        typer.echo(json.dumps(found.to_dict()))
     elif result.decision == "undecided":
         typer.echo(format_result(result, as_json=False))
     else:
