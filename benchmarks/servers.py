@@ -41,7 +41,8 @@ def running(folder: Path, command: str, *options: object) -> Iterator[Running]:
             time.sleep(0.1)
         yield Running(process, json.loads(ready[0]), log)
     finally:
-        process.terminate()
+        if process.poll() is None:
+            process.terminate()
         try:
             process.wait(30)
         except (psutil.TimeoutExpired, subprocess.TimeoutExpired):

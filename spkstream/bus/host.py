@@ -54,7 +54,7 @@ async def run_workers(settings: ServerSettings) -> None:
                     supervisor.supervise()
                     links.dispatch()
                     if supervisor.failure and not started:
-                        raise BusError(f"a worker could not start: {supervisor.failure}")
+                        raise BusError(f"a worker could not start: {copies.with_sources(supervisor.failure)}")
                     if supervisor.ready and not started:
                         log.info("ready", gateways=gateways, http=url)
                         started = True

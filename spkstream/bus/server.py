@@ -57,7 +57,7 @@ class Server:
         self.settings = settings
         self.endpoint = clients.getsockopt_string(zmq.LAST_ENDPOINT)
         self.calls = CallTable(settings)
-        copies = ModelCopies(folder)
+        self._copies = copies = ModelCopies(folder)
         pinned = copies.pinned(settings)
         self._links = Links(private, public, self.calls, settings, read_terms(pinned))
         self.supervisor = Supervisor(self._links, self.calls, pinned)
@@ -126,7 +126,7 @@ class Server:
         try:
             await self._until(lambda: self._stops or workers.failure or workers.ready)
             if workers.failure:
-                raise BusError(f"a worker could not start: {workers.failure}")
+                raise BusError(f"a worker could not start: {self._copies.with_sources(workers.failure)}")
             if not self._stops:
                 gc.freeze()  # So that no collection walks all that has been loaded.
                 tasks.append(asyncio.create_task(enforce_retention(desk.tidy)))

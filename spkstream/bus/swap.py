@@ -93,8 +93,8 @@ class Swapper:
         try:
             done = await self._change(await asyncio.to_thread(self.reread))
         except SpkstreamError as error:
-            log.error("reload refused", cause=str(error))
-            raise SettingsError(f"the server goes on as it was, since {error}") from error
+            log.error("reload refused", cause=(cause := self._copies.with_sources(error)))
+            raise SettingsError(f"the server goes on as it was, since {cause}") from error
         finally:
             self._copies.keep_only([self._settings, *self._workers.settings_in_use])
         log.info("reloaded", **done)

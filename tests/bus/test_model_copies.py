@@ -35,6 +35,7 @@ def test_copies_last_while_they_are_in_use_and_damage_is_named_where_it_lies(eng
     copies, settings = ModelCopies(tmp_path), read_settings(model=folder, shadow={"model": folder})
     first = copies.pinned(settings)
     assert copies.pinned(settings).model == first.model == first.shadow.model != folder
+    assert copies.with_sources(f"{first.model}/gate.npz is damaged") == f"{folder}/gate.npz is damaged"
 
     def edit():
         (folder / "model.json").write_text((folder / "model.json").read_text() + "\n")

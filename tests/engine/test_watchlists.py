@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from spkstream import Engine
+from spkstream.engine import index_files
 from spkstream.engine.index import open_index
 from spkstream.engine.printer import Printer
 from spkstream.errors import UnknownSpeakerError
@@ -76,3 +77,19 @@ def test_the_shortlist_finds_what_an_exhaustive_search_finds(engine, model):
     assert len(index) == 152
     assert index.search(query, 3) == index.search(query, 3, exhaustive=True)
     assert index.search(query, 3)[0][0] == "john"
+
+
+def test_rows_that_are_read_score_as_those_that_are_mapped_and_a_deleted_voice_goes_from_both(
+    engine, model, monkeypatch
+):
+    printer = Printer(model, model.members())
+    query = printer.as_test([printer.ear.recording(speech("john"))]).scored["supervector"]
+    mapped = open_index(engine.store, model.id, model.searcher, None, engine.voiceprint)
+    monkeypatch.setattr(index_files, "_MOST_MAPPED_BYTES", 0)
+    monkeypatch.setattr(index_files, "_ROWS_AT_ONCE", 1)
+    read = open_index(engine.store, model.id, model.searcher, None, engine.voiceprint)
+
+    john, linda = mapped.search(query, 3)
+    assert (john[0], read.search(query, 3)) == ("john", [john, linda])
+    engine.delete("john")
+    assert mapped.search(query, 3) == read.search(query, 3) == [linda]
