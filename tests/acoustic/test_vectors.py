@@ -3,7 +3,7 @@ import pytest
 
 from spkstream.acoustic.nap import fit_nap
 from spkstream.acoustic.packed import combine, pack, pack_queries, product
-from spkstream.acoustic.sketch import cosines, sketch
+from spkstream.acoustic.sketch import sketch
 
 
 @pytest.mark.parametrize(("rows", "queries", "size"), [(1, 1, 3), (7, 11, 100), (8, 2, 20001), (0, 3, 40)])
@@ -44,7 +44,8 @@ def test_sketches_estimate_small_cosines():
     query = rng.normal(size=20000)
     vectors = wanted[:, None] * query + np.sqrt(1 - wanted[:, None] ** 2) * rng.normal(size=(100, 20000))
 
-    found = cosines(np.stack([sketch(vector) for vector in vectors]), np.arange(100), sketch(query))
+    differing = np.bitwise_count(np.stack([sketch(vector) for vector in vectors]) ^ sketch(query)).sum(axis=1)
+    found = np.cos(np.pi * differing / 4096)
 
     assert abs((found - wanted).mean()) < 0.01
     assert (found - wanted).std() < 1.3 * np.pi / 2 / np.sqrt(4096)
