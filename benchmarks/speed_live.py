@@ -19,7 +19,7 @@ def script(name, *options):
 
 def calls(count, *options):
     figures = json.loads(script("live_calls.py", "--json", "--churn", "--calls", count, *options)[-1])
-    measured = "{peak_calls:,} calls, {lost} lost, p99 {p99_ms} ms; {calls_per_worker_core:,} a worker core by CPU time"
+    measured = "{peak_calls:,} calls, {lost} lost, p99 {p99_ms_at_peak} ms; {calls_per_worker_core:,} a worker core by CPU time"
     return figures, measured.format(**figures), figures["peak_calls"] >= count and not figures["lost"]
 
 
@@ -28,7 +28,8 @@ def live(arguments):
     for (name, count), options in zip(WORKER_CALLS.items(), ways, strict=True):
         figures, measured, held = calls(count, *options)
         target = f"{count:,}, p99 100 ms"
-        yield Row(f"live calls a worker, coming and going, {name}", target, measured, held and figures["p99_ms"] < 100)
+        met = held and figures["p99_ms_at_peak"] < 100
+        yield Row(f"live calls a worker, coming and going, {name}", target, measured, met)
     _, measured, held = calls(SERVER_CALLS, "--serve")
     yield Row("the whole default server with its load generator", f"{SERVER_CALLS:,}, none lost", measured, held)
 

@@ -4,9 +4,7 @@ The scan file has a sketch for each voiceprint, and is read whole by every searc
 the names, and is read a few rows at a time. Both are a cache of the store, which encrypts and erases them.
 """
 
-import mmap
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -53,14 +51,8 @@ class IndexFiles:
 
     def map_rows(self) -> None:
         """Under the lock, after appending: spare `products` a copy of each row, if that can be done."""
-        count, size = len(self.pair), self._mapped.shape[1]
-        if self.pair.key_id or not 0 < count * size <= _MOST_MAPPED_BYTES:
-            return
-        with suppress(OSError), self.pair.stem.with_suffix(".rows").open("r+b") as file:
-            if self.pair.is_whole():
-                # Nothing writes to it, but kernels would be compiled again for an array that is read-only.
-                rows = np.frombuffer(mmap.mmap(file.fileno(), 0), np.int8)
-                self._mapped = rows[-count * size :].reshape(count, size)
+        if (rows := self.pair.mapped_rows(_MOST_MAPPED_BYTES)) is not None:
+            self._mapped = rows
 
     def products(self, queries: Packed, numbers: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each query's inner products with its (queries, n) rows, and their padded names. `scales` are by row."""

@@ -5,7 +5,6 @@ so like it as to be the same person. The share of decoys that would have been ac
 operator's own channel.
 """
 
-import random
 import threading
 import time
 from collections import deque
@@ -19,7 +18,6 @@ from spkstream.engine.model import Member
 from spkstream.engine.result import CheckReport
 from spkstream.engine.voiceprint import DECOYS, Print, Voiceprint
 from spkstream.engine.voices import Voices
-from spkstream.store import contents, lookup
 
 _CALLS_A_SECOND, _BURST = 2.0, 200.0
 _CALLS_A_SPEAKER, _CALLS_KEPT = 5, 2000
@@ -78,18 +76,12 @@ class SelfCheck:
         return replace(claimed, decoys=tuple(other for _, other in ranked[: (len(ranked) + 1) // 2]))
 
     def _sample(self, but: str) -> list[Voiceprint]:
-        """Speakers from a random place in the store whose voiceprints are ready. One transaction reads them all."""
-        members, model_id = self._voices.members, self._voices.model.id
-        with self._store.keeper.reading() as tx:
-            speakers = [*lookup.in_revision_order(tx, random.randrange(tx.state.generation + 1), 2 * DECOYS)]
-            if len(speakers) < 2 * DECOYS:
-                speakers += lookup.in_revision_order(tx, 0, 2 * DECOYS - len(speakers))
-            others = {speaker.name: speaker for speaker in speakers if speaker.name != but}
-            stored = {name: contents.prints(tx, speaker, model_id) for name, speaker in others.items()}
+        """Other speakers, whose voiceprints are ready."""
+        members = self._voices.members
         return [
-            Voiceprint(name, others[name].revision, {m.name: Print.from_bytes(m, prints[m.name]) for m in members})
-            for name, prints in stored.items()
-            if all(member.name in prints for member in members)
+            Voiceprint(name, revision, {m.name: Print.from_bytes(m, prints[m.name]) for m in members})
+            for name, revision, prints in self._store.sample_prints(self._voices.model.id, 2 * DECOYS)
+            if name != but and all(member.name in prints for member in members)
         ]
 
     def note(self, speaker: str, llrs: np.ndarray) -> None:

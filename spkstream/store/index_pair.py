@@ -4,6 +4,7 @@ The scan file has a short entry for each voiceprint, which ends with its speaker
 rows file has a long row for each. The store need not know more to encrypt them, or to overwrite a speaker with zeros.
 """
 
+import mmap
 import os
 import secrets
 import struct
@@ -144,6 +145,16 @@ class IndexPair:
         opened[self._speakers(mapped) == 0], self._count = 0, len(mapped)
         opened.flags.writeable = False
         return opened
+
+    def mapped_rows(self, most_bytes: int) -> np.ndarray | None:
+        """Under the lock: all the rows as int8, where they lie in the page cache. None if encrypted, or too many."""
+        count, size = len(self), self._sizes[1]
+        if not self.key_id and 0 < count * size <= most_bytes and self.is_whole():
+            with suppress(OSError):
+                # Nothing writes to it, but kernels would be compiled again for an array that is read-only.
+                rows = np.frombuffer(mmap.mmap(self._files[1].fileno(), 0), np.int8)
+                return rows[-count * size :].reshape(count, size)
+        return None
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
         """These rows, as int8. One that was erased is all zeros."""

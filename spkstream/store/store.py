@@ -1,6 +1,7 @@
 """The store's operations. Each is one transaction; the modules beside this one hold the SQL."""
 
 import os
+import random
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -93,6 +94,15 @@ class Store:
         """Return the name, id and revision of speakers enrolled since revision `after`, oldest first."""
         with self._reading() as tx:
             return lookup.revisions(tx, watchlist, after, limit)
+
+    def sample_prints(self, model_id: str, count: int) -> list[tuple[str, int, dict[str, bytes]]]:
+        """The name, revision and voiceprints of up to this many speakers, from a random place in the store."""
+        with self._reading() as tx:
+            speakers = [*lookup.in_revision_order(tx, random.randrange(tx.state.generation + 1), count)]
+            if len(speakers) < count:
+                speakers += lookup.in_revision_order(tx, 0, count - len(speakers))
+            distinct = {speaker.name: speaker for speaker in speakers}.values()
+            return [(speaker.name, speaker.revision, contents.prints(tx, speaker, model_id)) for speaker in distinct]
 
     def erased(self, held: Iterable[tuple[str, int]]) -> set[tuple[str, int]]:
         """Of these (name, revision) pairs, return those whose speaker has been deleted since, even if enrolled anew."""
