@@ -19,7 +19,7 @@ def script(name, *options):
 
 def calls(count, *options):
     figures = json.loads(script("live_calls.py", "--json", "--churn", "--calls", count, *options)[-1])
-    measured = "{peak_calls:,} calls, {lost} lost, p99 {p99_ms_at_peak} ms; {calls_per_worker_core:,} a worker core by CPU time"
+    measured = "{peak_calls:,} calls, {lost} lost, p99 {p99_ms_at_peak} ms; {calls_per_worker_core:,} a worker core"
     return figures, measured.format(**figures), figures["peak_calls"] >= count and not figures["lost"]
 
 
