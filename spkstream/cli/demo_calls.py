@@ -41,8 +41,8 @@ def run_demo(model: Path | None, *, fast: bool) -> None:
     console.print("These voices are synthetic, and easier to tell apart than people. Your own store is not touched.")
     console.print("Enrolling. A first run compiles the kernels, which takes a while.")
     with tempfile.TemporaryDirectory(prefix="spkstream-demo-") as folder:
-        own = {"workers": _WORKERS, "log_level": "warning", "policy": {"prompts": False}}
-        settings = read_settings(store=f"{folder}/voices.db", model=model, **own)
+        store, policy = f"{folder}/voices.db", {"prompts": False}
+        settings = read_settings(store=store, model=model, workers=_WORKERS, log_level="warning", policy=policy)
         with Engine(settings.store, model, settings.policy) as engine:
             for voice in VOICES:
                 engine.enroll(voice, clip(voice, "enrol"))
