@@ -25,7 +25,7 @@ from spkstream.engine.model import Member, Model
 from spkstream.engine.patient import PatientPipeline
 from spkstream.engine.pipeline import Pipeline
 from spkstream.engine.policy import Policy
-from spkstream.engine.prompted import Prompting
+from spkstream.engine.prompted import Prompting, hangover_ear
 from spkstream.engine.result import VOICE_CHANGED, CheckReport, Match, Result
 from spkstream.engine.self_check import SelfCheck
 from spkstream.engine.stream import CallStream
@@ -345,6 +345,7 @@ class Engine:
             printer = self._prompted_voices.printer
             heard = printer.ear.recording(samples[: 4 * RATE])
             voiceprint, [stream] = printer.prints([heard])[member.name].values, member.scorer.streams
+            hangover_ear(self.model, member)[0].recording(samples[:RATE])
             with suppress(WordsError):  # A lexicon may have no digits.
                 member.scorer.said(heard.padded(stream), "1 2 3", voiceprint)
                 member.scorer.judge(heard.padded(stream), "1 2 3", voiceprint[None])

@@ -19,6 +19,7 @@ from spkstream.engine.contracts import PromptedScorer
 from spkstream.engine.faults import blame
 from spkstream.engine.hearing import MOST_PROMPTED_FRAMES, judged, scores_of
 from spkstream.engine.model import Member, Model
+from spkstream.engine.streams import Ear
 from spkstream.engine.voiceprint import Print
 from spkstream.frontend.settings import FRAMES_PER_SECOND, HOP
 from spkstream.frontend.vad import frames_needed
@@ -65,14 +66,18 @@ class News(NamedTuple):
     sample: int
 
 
+def hangover_ear(model: Model, member: Member) -> tuple[Ear, Hangover]:
+    ear = model.ear([member])
+    return ear, Hangover(ear.front, [stream.recipe.features for stream in ear.streams.values()])
+
+
 class Prompter:
     """Follows a pipeline's calls that wait for their words. It has a front end of its own: other calls pay nothing."""
 
     def __init__(self, model: Model, prompting: Prompting) -> None:
         self.prompting, self._scorer = prompting, prompting.scorer
         [self._stream] = self._scorer.streams
-        self._ear, self._length = model.ear([prompting.member]), model.recipe.framing.length
-        self._hangover = Hangover(self._ear.front, [s.recipe.features for s in self._ear.streams.values()])
+        (self._ear, self._hangover), self._length = hangover_ear(model, prompting.member), model.recipe.framing.length
         self._capacity, self._pause = 0, PAUSE_FRAMES - self._hangover.frames
         self.waiting: dict[int, _Attempt] = {}
 

@@ -1,3 +1,4 @@
+import sys
 import tracemalloc
 
 import numpy as np
@@ -70,6 +71,7 @@ def test_memory_stays_flat_on_a_long_call(vowels, free):
     tracemalloc.start()
     for _ in range(30):
         call.push(audio)
+        sys._clear_type_cache()  # It holds up to 4,096 of the names that numba looks up.
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
 
