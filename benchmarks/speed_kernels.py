@@ -89,7 +89,7 @@ def scikit_learns_iteration(kind, frames):
     peer = kind(n_components=GAUSSIANS, covariance_type="diag", init_params="random_from_data", tol=0, warm_start=True)
     with warnings.catch_warnings(action="ignore"):
         peer.set_params(max_iter=1).fit(frames)
-        one, three = (timed(partial(peer.set_params(max_iter=count).fit, frames)).cpu for count in (1, 3))
+        one, three = (timed(partial(peer.set_params(max_iter=count).fit, frames), 3).cpu for count in (1, 3))
     return (three - one) / 2
 
 

@@ -1,6 +1,7 @@
 """The limit on failed attempts, and the audit log of decisions."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -92,3 +93,12 @@ def test_decisions_outlast_an_absent_store_and_then_count_for_uploads_too(own, r
         "reject",
         REFUSED,
     ]
+
+
+def test_uploads_at_once_get_no_more_attempts_than_uploads_in_turn(own, tmp_path):
+    jobs, path = Jobs(own, str(tmp_path), read_settings(failed_attempts=1)), clip("cori", "call")
+
+    with ThreadPoolExecutor(3) as threads:
+        results = threads.map(lambda _: jobs.verify("john", [(path.suffix, path.read_bytes())], []), range(3))
+
+    assert sorted(result["reason"] or result["decision"] for result in results) == ["reject", REFUSED, REFUSED]
