@@ -239,15 +239,16 @@ def load(dev, arguments, folder):
         for number, final in finals.items()
     )
     sherpa, ours = sherpa_microseconds(arguments.network, g711.ULAW[calls[0][0].ravel()])
+    heard = [final for final in finals.values() if final["reason"] != "overloaded"]
     figures = {
         "peak_calls": peak,
         "no_final_result": len(calls) - len(finals),
         "outcomes": dict(sorted(outcomes.items())),
-        "escalated": np.mean(["onnx" in final["scores"] for final in finals.values()]),
-        "speech_share": round(np.mean([final["speech_seconds"] for final in finals.values()]) / 60, 2),
+        "escalated": np.mean(["onnx" in final["scores"] for final in heard]),
+        "speech_share": round(np.mean([final["speech_seconds"] for final in heard]) / 60, 2),
         **{name: round(seconds, 1) for name, seconds in cpu.items()},
-        "calls_per_core": round(60 * len(calls) / (cpu["cpu_seconds"] + cpu["side_cpu_seconds"])),
-        "calls_per_core_with_gateway": round(60 * len(calls) / sum(cpu.values())),
+        "calls_per_core": round(60 * len(heard) / (cpu["cpu_seconds"] + cpu["side_cpu_seconds"])),
+        "calls_per_core_with_gateway": round(60 * len(heard) / sum(cpu.values())),
         "sherpa_onnx_us_a_frame": sherpa,
         "onnx_us_a_frame": ours,
     }
