@@ -129,35 +129,6 @@ def _call(
     return found
 
 
-def rehearse(
-    folder: Path,
-    scorers: Sequence[str],
-    speakers: Sequence[Speaker],
-    degrade: Degrader | None,
-    seed: int,
-    pool: Pool,
-    *,
-    thorough: bool = True,
-    lined: bool = False,
-) -> Rehearsed:
-    """Score the speakers' calls. Impostors share the caller's gender, where it is known. With `degrade`, each call is
-    also played through a random channel. With `lined`, every enrolment and call first crosses a telephone line.
-    """
-    numbered = sorted(enumerate(speakers), key=lambda item: len(item[1].sessions) < 2)[:MOST_SPEAKERS]
-    pieces = in_pieces(numbered, max(len(numbered) // 10, 4))
-    enrolments = [
-        found
-        for piece in pool.map(partial(_enrol, folder, scorers, seed, lined), pieces, "enrolling")
-        for found in piece
-    ]
-    if not enrolments:
-        raise TrainingError(f"no session has the {_LEAST_ENROLMENT:g} s of speech that calibration needs to enrol on")
-    calls = pool.map(
-        partial(_call, folder, scorers, enrolments, degrade, seed, thorough, lined), pieces, "playing calls"
-    )
-    return Rehearsed.join([found for piece in calls for found in piece])
-
-
 def rehearse_channels(
     folder: Path,
     scorers: Sequence[str],
@@ -168,8 +139,19 @@ def rehearse_channels(
     *,
     thorough: bool = True,
 ) -> Rehearsed:
-    """As `rehearse`. Where channels are simulated, that includes the one on which impostors do best: a shared line."""
-    parts = [rehearse(folder, scorers, speakers, degrade, seed, pool, thorough=thorough)]
-    if degrade:
-        parts.append(rehearse(folder, scorers, speakers, None, seed, pool, thorough=thorough, lined=True))
-    return Rehearsed.join(parts)
+    """Score the speakers' calls. Impostors share the caller's gender, where it is known.
+
+    With `degrade`, each call is also played through a random channel, and with the enrolments through a plain line.
+    """
+    numbered = sorted(enumerate(speakers), key=lambda item: len(item[1].sessions) < 2)[:MOST_SPEAKERS]
+    pieces = in_pieces(numbered, max(len(numbered) // 10, 4))
+    played: list[Rehearsed] = []
+    for lined in (False, True) if degrade else (False,):
+        enrolled = pool.map(partial(_enrol, folder, scorers, seed, lined), pieces, "enrolling")
+        if not (enrolments := [found for piece in enrolled for found in piece]):
+            raise TrainingError(
+                f"no session has the {_LEAST_ENROLMENT:g} s of speech that calibration needs to enrol on"
+            )
+        play = partial(_call, folder, scorers, enrolments, None if lined else degrade, seed, thorough, lined)
+        played += [found for piece in pool.map(play, pieces, "playing calls") for found in piece]
+    return Rehearsed.join(played)
