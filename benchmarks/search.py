@@ -14,7 +14,6 @@ import psutil
 from dev import Dev, parser
 
 from spkstream.acoustic.packed import Packed, pack, product
-from spkstream.decision.normalise import normalise
 from spkstream.engine.index import Index
 from spkstream.engine.index_files import IndexFiles
 from spkstream.engine.trials import Test, TrialScorer
@@ -62,9 +61,7 @@ def main():
                 files.append(str(number), number, number, found)
                 number += 1
             raw = product(Packed(np.stack([p.values for p in piece]), np.float32([p.scale for p in piece])), embeddings)
-            exact.append(
-                normalise(raw, member.scorer.settings.normalise, moments, np.float32([[p.moments for p in piece]]))
-            )
+            exact.append(member.normalised(raw, moments, np.float32([[p.moments for p in piece]])))
         calibration, seconds = dev.model.calibration([member]), np.array([outcome.seconds for outcome in outcomes])
         llrs, before = calibration.llr({member.name: np.hstack(exact)}, seconds), psutil.Process().memory_info()
         watch = Watch(member.name, calibration, {None: Index(member, files, files.scan(), np.arange(number))}, 0.01)

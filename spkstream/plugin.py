@@ -15,6 +15,7 @@ from spkstream.engine.contracts import (
     SimpleSettings,
     Voice,
 )
+from spkstream.engine.nuisance import fit_nuisance
 from spkstream.engine.plugins import hookimpl
 from spkstream.engine.stages import (
     FeatureStage,
@@ -56,6 +57,7 @@ __all__ = [
     "VadStage",
     "Voice",
     "WarpStage",
+    "fit_nuisance",
     "hookimpl",
     "inner",
     "kernel",

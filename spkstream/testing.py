@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from spkstream.audio import RATE, read_audio
-from spkstream.audio.degrade import Degrader, change_speed
+from spkstream.audio.degrade import Degrader, change_speed, line
 from spkstream.decision.calibration import Calibration, Tail
 from spkstream.decision.sequence import Thresholds
 from spkstream.demo_clips import VOICES, clip
@@ -56,6 +56,11 @@ class _Corpus:
         for voice, speed in ((voice, speed) for voice in VOICES for speed in _SPEEDS):
             clean = change_speed(_audio(voice, "enrol")[: 6 * RATE], speed)
             yield [self._ear.recording(samples) for samples in (clean, *(degrade(clean, rng) for _ in range(3)))]
+
+    def channels(self, task: str) -> Iterator[tuple[list[Heard], list[Heard]]]:
+        clean = [_audio(voice, "enrol")[: 6 * RATE] for voice in VOICES]
+        lined = [line(samples, np.random.default_rng(0)) for samples in clean]
+        yield [*map(self._ear.recording, clean)], [*map(self._ear.recording, lined)]
 
     def spill(self) -> Spill:
         return self._stack.enter_context(closing(Spill(self._folder)))

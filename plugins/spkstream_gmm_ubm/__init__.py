@@ -14,7 +14,7 @@ from pydantic import Field
 
 from spkstream.acoustic import adapt
 from spkstream.acoustic.gmm import Selection, select
-from spkstream.acoustic.nap import Nap, fit_nap
+from spkstream.acoustic.nap import Nap
 from spkstream.compiled import offsets_of
 from spkstream.plugin import (
     Arrays,
@@ -27,6 +27,7 @@ from spkstream.plugin import (
     ScorerSettings,
     Stream,
     Voice,
+    fit_nuisance,
     hookimpl,
 )
 
@@ -61,17 +62,12 @@ class GmmUbm(Scorer):
     def train(cls, settings: GmmUbmSettings, streams: Mapping[str, Stream], corpus: Corpus) -> Arrays:
         if not settings.nuisance:
             return {}
-        deviations = {name: corpus.spill() for name in streams}
-        arrays: Arrays = {}
-        for voice in corpus.voices("gmm-ubm"):
-            for name, stream in streams.items():
-                vectors = np.stack(
-                    [_weighted_shifts(stream, heard.statistics(name), settings.relevance) for heard in voice]
-                )
-                deviations[name].append(vectors - vectors.mean(axis=0))
-        for name in streams:
-            arrays |= fit_nap(deviations[name].pieces, settings.nuisance, corpus.rng).to_arrays(name)
-        return arrays
+
+        def vectors(name: str, statistics: np.ndarray) -> np.ndarray:
+            return np.stack([_weighted_shifts(streams[name], one, settings.relevance) for one in statistics])
+
+        found = fit_nuisance(corpus, "gmm-ubm", streams, vectors, settings.nuisance)
+        return {key: array for name, (_, nap) in found.items() for key, array in nap.to_arrays(name).items()}
 
     @property
     def print_size(self) -> int:

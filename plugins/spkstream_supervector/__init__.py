@@ -8,8 +8,19 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from pydantic import Field
 
-from spkstream.acoustic.nap import Nap, fit_nap
-from spkstream.plugin import Arrays, Corpus, Evidence, Heard, Scorer, ScorerSettings, Stream, Voice, hookimpl
+from spkstream.acoustic.nap import Nap
+from spkstream.plugin import (
+    Arrays,
+    Corpus,
+    Evidence,
+    Heard,
+    Scorer,
+    ScorerSettings,
+    Stream,
+    Voice,
+    fit_nuisance,
+    hookimpl,
+)
 
 
 class SupervectorSettings(ScorerSettings):
@@ -19,22 +30,22 @@ class SupervectorSettings(ScorerSettings):
     """The weight, in a voiceprint, of degraded copies of the enrolment speech against the speech itself."""
 
 
-def supervectors(stream: Stream, statistics: np.ndarray) -> np.ndarray:
-    """(n, gaussians, dimension + 1) statistics to unit vectors: weight^0.25 (F - N mean) / deviation / (N + 2)^0.75.
+def supervectors(statistics: np.ndarray) -> np.ndarray:
+    """(n, gaussians, dimension + 1) statistics to unit vectors: (F - N mean) / deviation / sqrt(N + 10).
 
     A Gaussian whose shift is long beside the others' is scaled down, so that a few sounds cannot rule the score.
     """
-    sums, scales = statistics[..., :-1], (statistics[..., -1] + 2) ** -0.75
+    sums, scales = statistics[..., :-1], (statistics[..., -1] + 10) ** -0.5
     squares = np.einsum("nkd,nkd->nk", sums, sums)
     shifts = squares * scales**2
-    scales = scales * stream.ubm.weights**0.25 / np.sqrt(1 + shifts / (shifts.mean(axis=1, keepdims=True) + 1e-12))
+    scales = scales / np.sqrt(2 + shifts / (shifts.mean(axis=1, keepdims=True) + 1e-12))
     lengths = np.sqrt((squares * scales**2).sum(axis=1, keepdims=True))
     return (sums * (scales / (lengths + 1e-12))[..., None]).reshape(len(sums), -1)
 
 
 class Supervector(Scorer):
     Settings = SupervectorSettings
-    embeds = True
+    embeds = remembers = True
 
     def __init__(self, settings: SupervectorSettings, streams: Mapping[str, Stream], arrays: Arrays) -> None:
         super().__init__(settings, streams, arrays)
@@ -43,20 +54,12 @@ class Supervector(Scorer):
 
     @classmethod
     def train(cls, settings: SupervectorSettings, streams: Mapping[str, Stream], corpus: Corpus) -> Arrays:
-        deviations = {name: corpus.spill() for name in streams}
-        sums, count = {name: np.zeros(s.ubm.means.size) for name, s in streams.items()}, 0
-        for voice in corpus.voices("supervector"):
-            count += 1
-            for name, stream in streams.items():
-                vectors = supervectors(stream, np.stack([heard.statistics(name) for heard in voice]))
-                sums[name] += vectors.mean(axis=0)
-                deviations[name].append(vectors - vectors.mean(axis=0))
-        arrays = {f"{name}.centre": (sums[name] / count).astype(np.float32) for name in streams}
-        for name in streams:
-            # A single direction is scaled to its own variance, which changes nothing.
-            nap = fit_nap(deviations[name].pieces, max(settings.nuisance, 1), corpus.rng)
+        arrays: Arrays = {}
+        # A single direction is scaled to its own variance, which changes nothing.
+        found = fit_nuisance(corpus, "supervector", streams, lambda _, s: supervectors(s), max(settings.nuisance, 1))
+        for name, (centre, nap) in found.items():
             # Levelling the variances is not enough: a channel that two speakers share would still count as a likeness.
-            arrays |= nap._replace(kept=nap.kept**2).to_arrays(name)
+            arrays |= {f"{name}.centre": centre} | nap._replace(kept=nap.kept**2).to_arrays(name)
         return arrays
 
     @property
@@ -65,7 +68,7 @@ class Supervector(Scorer):
 
     def _embed(self, name: str, statistics: np.ndarray) -> np.ndarray:
         """Centred supervectors, scaled to have unit length once projected. The voiceprint carries the projection."""
-        vectors = supervectors(self.streams[name], statistics)
+        vectors = supervectors(statistics)
         vectors -= self._centres[name]
         vectors /= self._naps[name].lengths(vectors)[:, None]
         return vectors
@@ -78,17 +81,26 @@ class Supervector(Scorer):
             [nap.products(self._embed(name, evidence.statistics[name])) for name, nap in self._naps.items()], axis=0
         )
 
+    def _print(self, vectors: Mapping[str, np.ndarray]) -> np.ndarray:
+        """From each stream's (1, size) vector, which has unit length once projected."""
+        return np.concatenate([nap.apply(vectors[name][0], power=2) for name, nap in self._naps.items()]) / len(vectors)
+
+    def remember(self, evidence: Evidence) -> np.ndarray:
+        found = {name: self._embed(name, evidence.statistics[name]) for name in self.streams}
+        calls = range(len(evidence.frames))
+        return np.stack([self._print({name: rows[[call]] for name, rows in found.items()}) for call in calls])
+
     def enrol(self, voice: Voice) -> np.ndarray:
         def pooled(name: str, recordings: "list[Heard]") -> np.ndarray:
             return self._embed(name, np.sum([heard.statistics(name) for heard in recordings], axis=0)[None])
 
-        parts = []
+        vectors = {}
         for name, nap in self._naps.items():
             vector = pooled(name, [*voice.recordings])
             if self.settings.copies:
                 vector += self.settings.copies * pooled(name, [*voice.copies])
-            parts.append(nap.apply(vector[0] / nap.lengths(vector), power=2) / len(self._naps))
-        return np.concatenate(parts)
+            vectors[name] = vector / nap.lengths(vector)
+        return self._print(vectors)
 
 
 @hookimpl

@@ -14,6 +14,8 @@ from spkstream.simd import LANES, from_whole, splat, total, whole_dot
 _STEP = 2 * LANES
 _QUERIES = 8
 """Queries that stay in the cache while the matrix streams past."""
+_NIBBLE_STEP = 0.45
+"""In standard deviations."""
 
 
 class Packed(NamedTuple):
@@ -52,6 +54,19 @@ def _pack(rows: np.ndarray, dtype: type, limit: float) -> Packed:
 def pack(rows: np.ndarray) -> Packed:
     """To eight bits, for what is stored. A row that is not finite gets a scale that is not."""
     return _pack(rows, np.int8, 127.0)
+
+
+def to_nibbles(rows: Packed) -> Packed:
+    """To four bits, two to a byte, for a file. Inner products of long vectors with like-sized numbers barely change."""
+    values = rows.values.astype(np.float32)
+    steps = np.clip(np.rint(values / (_NIBBLE_STEP * values.std(axis=1, keepdims=True) + 1e-9)), -7, 7)
+    scales = rows.scales * (values * values).sum(axis=1) / np.maximum((values * steps).sum(axis=1), 1)
+    low, high = np.hsplit((steps + 8).astype(np.uint8), 2)
+    return Packed(low | high << 4, scales)
+
+
+def from_nibbles(rows: Packed) -> Packed:
+    return Packed(np.hstack([rows.values & 15, rows.values >> 4]).view(np.int8) - 8, rows.scales)
 
 
 def pack_queries(rows: np.ndarray) -> Packed:

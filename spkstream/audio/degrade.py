@@ -4,6 +4,7 @@ Training and enrolment hear degraded copies, so that a change of channel does no
 Samples here are float32 in -1..1 at 8 kHz, except where a function says int16.
 """
 
+import copy
 import io
 from collections.abc import Collection, Sequence
 from typing import Literal, TypeVar, get_args
@@ -179,6 +180,12 @@ class Degrader:
     ) -> None:
         self._kinds, self._talkers, self.noises, self._responses = kinds, talkers, noises, responses
         self._odds = np.array([odds * (name in codecs) for name, odds in zip(CODECS, _CODEC_ODDS, strict=True)])
+
+    def only(self, kinds: Collection[Kind]) -> "Degrader":
+        """The same, with no damage but these kinds."""
+        fewer = copy.copy(self)
+        fewer._kinds = [kind for kind in self._kinds if kind in kinds]
+        return fewer
 
     def _noise(self, size: int, babble: bool, rng: np.random.Generator) -> np.ndarray:
         draw = rng.random()

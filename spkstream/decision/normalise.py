@@ -1,7 +1,7 @@
 """Score normalisation against a fixed cohort, so that a score does not depend on who else is enrolled.
 
-A recording's moments are the mean and deviation of its scores on the cohort. Its channel's place may follow them: the
-inner product of two places is how far a stranger's normalised score may be lifted by what their channels share.
+A recording's moments are the mean and deviation of its scores on the cohort. Its channel's place may follow them: see
+`spkstream.engine.channels`.
 """
 
 from typing import Literal
@@ -9,10 +9,9 @@ from typing import Literal
 import numpy as np
 
 Method = Literal["none", "t-norm", "as-norm"]
-CHANNEL_SIZE = 30
+CHANNEL_SIZE = 56
+"""With this, an entry of a search index fills whole cache lines."""
 MOMENTS_SIZE = 2 + CHANNEL_SIZE
-_ORDINARY_LIFT = 1.8
-"""Only a lift above this is taken off. One voice's likeness to itself seldom reaches it."""
 
 
 def cohort_moments(scores: np.ndarray, method: Method, nearest: int) -> np.ndarray:
@@ -29,8 +28,6 @@ def normalise(raw: np.ndarray, method: Method, test: np.ndarray, enrolled: np.nd
     scores = (raw - test[:, :1]) / test[:, 1:2]
     if method == "as-norm":
         scores = (scores + (raw - enrolled[..., 0]) / enrolled[..., 1]) / 2
-    if test.shape[1] > 2:
-        scores = scores - np.maximum((enrolled[..., 2:] @ test[:, 2:, None])[..., 0] - _ORDINARY_LIFT, 0)
     return scores
 
 

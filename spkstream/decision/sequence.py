@@ -1,5 +1,6 @@
 """The sequential decision: what each new piece of evidence does to a claim."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -8,6 +9,9 @@ _MOST_FROM_ONE_WINDOW = 0.6
 _STRANGER, _VARIANCE = -2.3, 5.0
 """Roughly, of a stranger's calibrated `llr` on one window. Calibration fits the limit that goes with them."""
 _REMEMBERED = 8
+_EVEN_ECHO, _ECHO_WEIGHT, _MOST_REASSURANCE = 0.75, 9.0, 0.3
+"""An echo at this share of the caller's usual one is no evidence either way."""
+_LEAST_ECHO = 0.06
 
 
 class Thresholds(NamedTuple):
@@ -29,14 +33,21 @@ class Change:
     usual: float = 2.0
     """The mean `llr` of this caller's own windows."""
     windows: int = 1
+    usual_echo: float = 0.0
+    echoes: int = 0
 
-    def add(self, llr: float, limit: float) -> bool:
-        """Take a window's `llr`, and return whether the doubt has reached the limit."""
+    def add(self, llr: float, echo: float, limit: float) -> bool:
+        """Return whether the doubt has reached the limit. An `echo` is a cosine with earlier speech, or NaN."""
         gap = max(self.usual - _STRANGER, 1.0)
         step = gap * (_STRANGER + gap / 2 - llr) / _VARIANCE  # The log ratio of two normal densities.
+        if has_echo := not math.isnan(echo):
+            step += _ECHO_WEIGHT * max(_EVEN_ECHO - echo / max(self.usual_echo, _LEAST_ECHO), -_MOST_REASSURANCE)
         if self.doubt == 0 and step <= 0:
             self.windows = min(self.windows + 1, _REMEMBERED)
             self.usual += (llr - self.usual) / self.windows
+            if has_echo:
+                self.echoes = min(self.echoes + 1, _REMEMBERED)
+                self.usual_echo += (echo - self.usual_echo) / self.echoes
         self.doubt = max(self.doubt + min(step, _MOST_FROM_ONE_WINDOW * limit), 0.0)
         return self.doubt >= limit
 
@@ -66,7 +77,7 @@ class Standing:
         if self.state in ("listening", "accept"):
             self.state = "reject" if self.state == "listening" else "withdrawn"
 
-    def at_window(self, llr: float) -> None:
-        """Take the `llr` of the latest window alone."""
-        if self.change.add(llr, self.thresholds.change) and self.state == "accept":
+    def at_window(self, llr: float, echo: float = math.nan) -> None:
+        """Take the `llr` of the latest window alone, and its echo."""
+        if self.change.add(llr, echo, self.thresholds.change) and self.state == "accept":
             self.state = "withdrawn"

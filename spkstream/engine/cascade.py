@@ -5,7 +5,6 @@ from concurrent.futures import Future
 import numpy as np
 
 from spkstream.decision.calibration import Cascade
-from spkstream.decision.normalise import normalise
 from spkstream.engine.aside import Answer, Keeper, Side
 from spkstream.engine.calls import Call
 from spkstream.engine.faults import PluginError
@@ -41,8 +40,8 @@ class SecondStage:
             try:
                 raw, moments = asked.result()
                 assert call.second_print is not None
-                method, enrolled = self._member.scorer.settings.normalise, call.second_print.moments[None, None]
-                call.escalate(float(normalise(raw[None], method, moments[None], enrolled)[0, 0]))
+                enrolled = call.second_print.moments[None, None]
+                call.escalate(float(self._member.normalised(raw[None], moments[None], enrolled)[0, 0]))
             except PluginError as error:
                 call.fail(f"the second stage was lost: {error}", error.reason)
             self.keeper.drop(slot)

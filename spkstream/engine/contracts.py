@@ -42,6 +42,8 @@ class ScorerSettings(Settings):
     """How many training voices the scores are normalised against."""
     nearest: int = Field(60, ge=2)
     """How many of them adaptive S-norm takes."""
+    mismatch: float = Field(0, ge=0, le=1)
+    """With a map of channels: what a score gains for each log unit by which a call's is worse than the enrolment's."""
 
 
 class Voice:
@@ -54,6 +56,11 @@ class Voice:
     def copies(self) -> Sequence[Heard]:
         """The same speech in pieces, each through another simulated channel. Made on first use."""
         return self._degrade()
+
+    @property
+    def used(self) -> list[Heard]:
+        """The recordings, and the copies if they have been made."""
+        return [*self.recordings, *vars(self).get("copies", ())]
 
 
 @dataclass(frozen=True)
@@ -107,6 +114,9 @@ class Corpus(Protocol):
     def voices(self, task: str) -> Iterator[list[Heard]]:
         """Yield each voice's excerpts, clean and degraded, under a progress bar named `task`."""
 
+    def channels(self, task: str) -> Iterator[tuple[list[Heard], list[Heard]]]:
+        """Yield a few voices as recorded, and the same speech through one simulated channel. There may be none."""
+
     def spill(self) -> Spill: ...
 
 
@@ -116,6 +126,8 @@ class Scorer(ABC):
     Settings: ClassVar[type[ScorerSettings]] = ScorerSettings
     embeds: ClassVar[bool] = False
     """Whether it has `embed`."""
+    remembers: ClassVar[bool] = False
+    """Whether it has `remember` too."""
     tally_size: ClassVar[int] = 0
     """Above zero, it has a `listener`, and the tallies give the score."""
     least_speech: ClassVar[float] = LEAST_SPEECH
@@ -146,6 +158,10 @@ class Scorer(ABC):
         """For a scorer that embeds: (calls, calls), how alike the calls' voices are to each other."""
         vectors = self.embed(evidence)
         return vectors @ vectors.T
+
+    def remember(self, evidence: Evidence) -> np.ndarray:
+        """Return (calls, print_size). A row's inner product with `embed` of later speech is the two voices' cosine."""
+        raise NotImplementedError
 
     def listener(self) -> Listener:
         raise NotImplementedError

@@ -12,6 +12,7 @@ from spkstream.compiled import grown, plain
 from spkstream.decision.normalise import cohort_moments, normalise
 from spkstream.engine.aside import Answer, Here, Keeper, Side
 from spkstream.engine.contracts import Evidence, Listener, PromptedScorer
+from spkstream.engine.echo import Echoes
 from spkstream.engine.faults import PluginError, blame
 from spkstream.engine.marks import mark_rows, rows_since
 from spkstream.engine.model import Member, streams_of
@@ -37,6 +38,8 @@ class Scored(NamedTuple):
     embeddings: Packed | None
     parts: Mapping[str, np.ndarray] = {}
     """A prompted scorer's further scores, by name: (calls, claims)."""
+    echoes: np.ndarray | None = None
+    """(calls,), from a scorer that remembers: see `Echoes.cosines`."""
 
     def of(self, call: int, claims: int) -> "Scored":
         """One call's row, cut to its first claims."""
@@ -45,7 +48,8 @@ class Scored(NamedTuple):
     def take(self, calls: slice | np.ndarray, claims: int) -> "Scored":
         embeddings = self.embeddings and self.embeddings.take(calls)
         parts = {name: scores[calls, :claims] for name, scores in self.parts.items()}
-        return Scored(self.scores[calls, :claims], self.moments[calls], embeddings, parts)
+        echoes = None if self.echoes is None else self.echoes[calls]
+        return Scored(self.scores[calls, :claims], self.moments[calls], embeddings, parts, echoes)
 
 
 def judged(member: Member, features: np.ndarray, text: str, prints: np.ndarray, enrolled: np.ndarray) -> Scored:
@@ -75,6 +79,7 @@ class Hearing:
         self.faults: dict[int, PluginError] = {}
         """What first went wrong with a call, by slot. Its scores are NaN from then on."""
         self._keepers = {m.name: Keeper(m, side or Here()) for m in members if m.simple}
+        self._echoes = {m.name: Echoes(m.scorer) for m in members if m.scorer.remembers}
         self._labels = {m.name: m.label for m in members}
         self._ubms = {name: s.ubm for name, s in streams_of(m for m in members if m.scorer.embeds).items()}
         self._listeners = {m.name: self._listener(m, stages or {}) for m in members if m.scorer.tally_size}
@@ -116,6 +121,8 @@ class Hearing:
     def reserve(self, capacity: int) -> None:
         for keeper in self._keepers.values():
             keeper.reserve(capacity)
+        for echoes in self._echoes.values():
+            echoes.reserve(capacity)
         self.frames, self.who = grown(self.frames, capacity), grown(self.who, capacity)
         self._marked_frames = grown(self._marked_frames, capacity)
         for table in self._statistics, self._tallies, self._marked_statistics, self._marked_tallies:
@@ -135,6 +142,8 @@ class Hearing:
                 self._fail(name, np.array([slot]), error)
         for keeper in self._keepers.values():
             keeper.start(slot) if len(rows) else keeper.drop(slot)
+        for echoes in self._echoes.values():
+            echoes.reset(slot)
         for kept in self._kept.values():
             kept[slot], self._texts[slot] = [], text
         self._zero(slot)
@@ -143,6 +152,16 @@ class Hearing:
         """Let go of the speech that is kept for simple scorers. They score this call no more."""
         for keeper in self._keepers.values():
             keeper.drop(slot)
+
+    def remember(self, slots: Sequence[int]) -> None:
+        """At the edge of a window: keep these calls' voices to compare later windows with, once there is enough."""
+        at_edge = np.array(slots, np.int64)
+        for name, echoes in self._echoes.items():
+            if (due := echoes.due(at_edge, self.frames[at_edge])).size:
+                try:
+                    echoes.remember(due, self._evidence(due, np.zeros(due.size, bool)))
+                except Exception as error:
+                    self._fail(name, due, error)
 
     def forget(self, slot: int) -> None:
         """Drop what a call has accumulated."""
@@ -258,7 +277,7 @@ class Hearing:
                 scores, moments[row] = asked.result()
                 raw[row, : scores.size] = scores
         enrolled = self.roster.moments[member.name][self.who[slots]]
-        return Scored(normalise(raw, member.scorer.settings.normalise, moments, enrolled), moments, None)
+        return Scored(member.normalised(raw, moments, enrolled), moments, None)
 
     def _score(self, member: Member, evidence: Evidence, slots: np.ndarray, window: np.ndarray) -> Scored:
         scorer, name, who, embeddings = member.scorer, member.name, self.who[slots], None
@@ -272,11 +291,11 @@ class Hearing:
             cohort = product(member.cohort, embeddings)
             if member.searches:
                 raw = product(self.roster.packed(name), embeddings, who)
-        method = scorer.settings.normalise
-        moments = cohort_moments(cohort, method, scorer.settings.nearest)
+        moments = cohort_moments(cohort, scorer.settings.normalise, scorer.settings.nearest)
         if member.channels and embeddings:
             moments = np.hstack([moments, member.channels.places(embeddings)])
-        return Scored(normalise(raw, method, moments, self.roster.moments[name][who]), moments, embeddings)
+        echoes = self._echoes[name].cosines(slots, embeddings, window) if embeddings and scorer.remembers else None
+        return Scored(member.normalised(raw, moments, self.roster.moments[name][who]), moments, embeddings, {}, echoes)
 
     def _judge(self, member: Member, slots: np.ndarray) -> Scored:
         [stream], parts = member.scorer.streams, cast(PromptedScorer, member.scorer).parts

@@ -9,7 +9,6 @@ import numpy as np
 
 from spkstream.acoustic.packed import Packed, packed_width
 from spkstream.acoustic.sketch import WORDS, sketch
-from spkstream.decision.normalise import normalise
 from spkstream.engine.hearing import Scored
 from spkstream.engine.index_files import SCAN, IndexFiles
 from spkstream.engine.model import Member
@@ -61,7 +60,7 @@ class Index:
         moments = self._moments[numbers]
         raw, padded_names = self._files.products(queries, numbers, self._scales)
         with np.errstate(divide="ignore", invalid="ignore"):
-            scores = normalise(raw, self._member.scorer.settings.normalise, scored.moments, moments)
+            scores = self._member.normalised(raw, scored.moments, moments)
         for call, order in enumerate(np.argsort(-scores).tolist()):
             named = ((self._files.name(padded_names[call, i]), i) for i in order)
             for rank, (name, i) in enumerate(islice((match for match in named if match[0]), top)):

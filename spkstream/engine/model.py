@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from spkstream.acoustic.packed import Packed, pack, packed_width
+from spkstream.acoustic.packed import Packed, from_nibbles, pack, packed_width
 from spkstream.decision.calibration import Calibration, Cascade
-from spkstream.engine.channels import ChannelMap
+from spkstream.decision.normalise import normalise
+from spkstream.engine.channels import ChannelMap, mismatch
 from spkstream.engine.contracts import Arrays, PromptedScorer, Scorer, ScorerSettings, SimpleScorer
 from spkstream.engine.faults import blame
 from spkstream.engine.model_files import parse_arrays, read_checked, read_description
@@ -53,6 +54,13 @@ class Member:
     def label(self) -> str:
         return f"the scorer {self.name}"
 
+    def normalised(self, raw: np.ndarray, test: np.ndarray, enrolled: np.ndarray) -> np.ndarray:
+        """As `normalise`, with what the two channels do to a stranger's score taken out."""
+        scores = normalise(raw, self.scorer.settings.normalise, test, enrolled)
+        if self.channels:
+            scores += self.scorer.settings.mismatch * mismatch(test, enrolled) - self.channels.lift(test, enrolled)
+        return scores
+
     @cached_property
     def cohort_prints(self) -> np.ndarray:
         return self.cohort.unpack()[:, : self.scorer.print_size]
@@ -63,6 +71,7 @@ def make_member(
 ) -> Member:
     """From the arrays that training gave. A cohort that the scorer made itself comes before the usual one."""
     cohort = Packed(arrays.pop("cohort.values"), arrays.pop("cohort.scales"))
+    cohort = from_nibbles(cohort) if cohort.values.dtype == np.uint8 else cohort
     channels, scorer = ChannelMap.taken_from(arrays, cohort.values.shape[-1]), kind(settings, streams, arrays)
     if cohort.values.shape != (len(cohort.scales), packed_width(scorer.print_size)) or cohort.values.dtype != np.int8:
         raise ValueError("the cohort has the wrong shape")

@@ -38,6 +38,8 @@ class _Weighed(NamedTuple):
     scores: dict[str, float] | None
     """Of the claimed speaker, by scorer. A window has None."""
     matches: Sequence[Match]
+    echo: float
+    """A window's likeness to the call's earlier speech, or NaN."""
 
 
 class Pipeline:
@@ -291,12 +293,14 @@ class Pipeline:
         calls = {slot: self._calls[slot] for slot in samples}
         pointed = [slot for slot, call in calls.items() if call.next_point == self._due[slot]]
         windows = [slot for slot, call in calls.items() if call.in_window and call.window_end == self._due[slot]]
-        window_llrs = self._at_points(pointed, windows)
+        weighed = self._at_points(pointed, windows)
         edged = [slot for slot, call in calls.items() if call.window_end == self._due[slot]]
+        if edged:
+            self._hearing.remember(edged)
         for slot in edged:
             call = calls[slot]
-            if slot in window_llrs:
-                call.standing.at_window(window_llrs[slot])
+            if slot in weighed:
+                call.standing.at_window(weighed[slot].llrs[0], weighed[slot].echo)
             call.window_end, call.in_window = call.window_end + WINDOW_FRAMES, True
             if call.next_point == NEVER:
                 self._hearing.forget(slot)  # So that the sums stay small on a call of any length.
@@ -323,13 +327,15 @@ class Pipeline:
             llrs, matches = self._calibration.llr(scores_of(found), seconds), {}
             scores = {name: scored.scores[:, 0].tolist() for name, scored in found.items()}
             is_scored, fused = np.isfinite(llrs[:, 0]), [name for name in self._calibration.weights if name in found]
+            remembered = (echoes for name in fused if (echoes := found[name].echoes) is not None)
+            echo = next(remembered, np.full(len(batch), np.nan)).tolist()
             if watch and watch.scorer in found and (rows := np.flatnonzero(is_scored & ~is_window)).size:
                 searched = watch.matches_of_each(found[watch.scorer].take(rows, 0), seconds[rows])
                 matches = dict(zip(rows.tolist(), searched, strict=True))
             for row, (slot, claims) in enumerate(zip(batch, llrs.tolist(), strict=True)):
                 if is_scored[row]:
                     own = None if is_window[row] else {name: scores[name][row] for name in fused}
-                    yield _Weighed(slot, claims, own, matches.get(row, ()))
+                    yield _Weighed(slot, claims, own, matches.get(row, ()), echo[row])
                 else:
                     self._fail(slot, [name for name in found if not np.isfinite(scores[name][row])])
 
@@ -342,16 +348,17 @@ class Pipeline:
             self._calls[slot].fail(f"the fusion {' + '.join(self._calibration.weights)} failed")
         self._drop_speech(slot)
 
-    def _at_points(self, slots: list[int], windows: Sequence[int] = ()) -> dict[int, float]:
-        """Decide these calls' points, and any last ones. `windows` only share the batches: return each one's `llr`."""
-        watch, window_llrs, ended = self._rules().watch, {}, set(self._last_points)
+    def _at_points(self, slots: list[int], windows: Sequence[int] = ()) -> dict[int, _Weighed]:
+        """Decide these calls' points, and any last ones. `windows` only share the batches, and are returned."""
+        watch, found, ended = self._rules().watch, {}, set(self._last_points)
         slots, self._last_points = slots + self._last_points, []
         for slot in slots:
             self._calls[slot].points += int(self._speech[slot] > self._calls[slot].last_point)
         scored = [slot for slot in slots if watch or self._calls[slot].rows]
-        for slot, llrs, scores, matches in self._weigh(scored, windows, watch):
+        for weighed in self._weigh(scored, windows, watch):
+            slot, llrs, scores, matches, _ = weighed
             if scores is None:
-                window_llrs[slot] = llrs[0]
+                found[slot] = weighed
                 continue
             call, end = self._calls[slot], slot in ended
             call.add_matches(matches)
@@ -372,7 +379,7 @@ class Pipeline:
                     self._report_decoys(slot)
         for slot in slots:
             self._calls[slot].watch_for_change()
-        return window_llrs
+        return found
 
     def _report_decoys(self, slot: int) -> None:
         """An accepted caller is the claimed speaker, and so an impostor to every decoy."""

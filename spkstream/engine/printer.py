@@ -43,11 +43,6 @@ def voice_of(ear: Ear, recordings: Sequence[Heard]) -> Voice:
     return Voice(recordings, degrade)
 
 
-def _noting_copies(voice: Voice, used: list[Heard]) -> Sequence[Heard]:
-    used += voice.copies
-    return voice.copies
-
-
 def _simple_print(member: Member, voice: Voice) -> Print:
     scorer, cohort = cast(SimpleScorer, member.scorer), member.cohort_prints
     vector = checked(scorer.enrol(voice), (scorer.print_size,))
@@ -81,7 +76,7 @@ class Printer:
         assert tested.embeddings is not None
         raw = product(pack(searcher.scorer.enrol(Voice(known, lambda: known))[None]), tested.embeddings)
         method = searcher.scorer.settings.normalise
-        return float(normalise(raw, method, tested.moments[:, :2], enrolled.moments[None])[0, 0])
+        return float(normalise(raw, method, tested.moments, enrolled.moments[None])[0, 0])
 
     def prints(self, recordings: Sequence[Heard]) -> dict[str, Print]:
         """For S-norm, the scores on the cohort of the speech that made a voiceprint stand in for the cohort's on it."""
@@ -91,14 +86,14 @@ class Printer:
             if member.simple:
                 prints[member.name] = within(self._seconds, member.label, partial(_simple_print, member, shared))
                 continue
-            used = [*recordings]
+            voice = Voice(recordings, lambda: shared.copies)
             try:
-                vector = member.scorer.enrol(Voice(recordings, partial(_noting_copies, shared, used)))
+                vector = member.scorer.enrol(voice)
             except SpkstreamError:
                 raise
             except Exception as error:
                 raise blame(member.label, error) from error
-            moments = widened(tested(*used)[member.name].moments[0])
+            moments = widened(tested(*voice.used)[member.name].moments[0])
             if member.channels:
                 moments[2:] = tested(*recordings)[member.name].moments[0, 2:]
             if vector.shape != (member.scorer.print_size,) or not np.isfinite(vector.sum() + moments.sum()):

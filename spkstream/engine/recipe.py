@@ -45,8 +45,8 @@ class CorpusRecipe(Settings):
     codecs: tuple[Codec, ...] = ("ulaw", "alaw", "gsm", "mp3", "opus")
     frames: int = Field(1_000_000, ge=1000)
     """The most frames to train a UBM on."""
-    shared_channels: int = Field(600, ge=0, le=5000)
-    """How many simulated channels teach a scorer what strangers gain by sharing one."""
+    shared_channels: int = Field(1200, ge=0, le=5000)
+    """How many simulated channels, each given to a few voices, teach a scorer to ignore one that strangers share."""
     gate_scenes: int = Field(3000, ge=100)
 
 

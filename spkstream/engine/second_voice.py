@@ -6,19 +6,12 @@ from spkstream.acoustic import adapt
 from spkstream.engine.contracts import Evidence
 from spkstream.engine.model import Member
 from spkstream.engine.streams import Heard
-from spkstream.frontend.chain import Speech
 
 _WINDOW = 100
 _LEAST_WINDOWS = 4
 """In each of the two parts."""
 _MOST_WINDOWS = 100
 _ROUNDS = 4
-
-
-def _part(heard: Heard, rows: np.ndarray) -> Heard:
-    features = {name: frames[rows] for name, frames in heard.speech.features.items()}
-    speech = Speech(heard.speech.slots, np.array([0, rows.size]), heard.speech.frames[rows], features)
-    return Heard(speech, heard.streams, heard.samples[:0], "")
 
 
 def _two_groups(products: np.ndarray) -> np.ndarray:
@@ -47,4 +40,4 @@ def split_voices(heard: Heard, member: Member) -> tuple[Heard, Heard] | None:
         heard.accumulate(name, adapt.Runs(edges[:-1], edges[1:], np.arange(count)), rows)
         statistics[name] = adapt.unflatten(stream.ubm, rows)
     larger = np.repeat(_two_groups(member.scorer.likeness(Evidence(np.diff(edges), statistics))), np.diff(edges))
-    return _part(heard, np.flatnonzero(larger)), _part(heard, np.flatnonzero(~larger))
+    return heard.part(larger), heard.part(~larger)

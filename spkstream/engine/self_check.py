@@ -13,7 +13,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from spkstream.decision.normalise import normalise
 from spkstream.engine.model import Member
 from spkstream.engine.result import CheckReport
 from spkstream.engine.voiceprint import DECOYS, Print, Voiceprint
@@ -34,11 +33,11 @@ def _wilson(rate: float, count: float) -> tuple[float, float]:
     return max(float(middle - half) / (1 + spread), 0.0), float(middle + half) / (1 + spread)
 
 
-def _likeness(a: Print, b: Print) -> float:
+def _likeness(member: Member, a: Print, b: Print) -> float:
     """The cosine of two voiceprints, normalised by both."""
     x, y = a.values.astype(np.float32), b.values.astype(np.float32)
     raw = float(x @ y / np.sqrt((x @ x) * (y @ y) + 1))
-    return float(normalise(np.array([[raw]]), "as-norm", a.moments[None], b.moments[None, None])[0, 0])
+    return float(member.normalised(np.array([[raw]]), a.moments[None], b.moments[None, None])[0, 0])
 
 
 class SelfCheck:
@@ -71,7 +70,9 @@ class SelfCheck:
         if searcher is None or not self._allowed():
             return claimed
         own = claimed.prints[searcher.name]
-        others = [(_likeness(own, other.prints[searcher.name]), other) for other in self._sample(claimed.name)]
+        others = [
+            (_likeness(searcher, own, other.prints[searcher.name]), other) for other in self._sample(claimed.name)
+        ]
         ranked = sorted((item for item in others if item[0] < _DUPLICATE), key=lambda item: -item[0])
         return replace(claimed, decoys=tuple(other for _, other in ranked[: (len(ranked) + 1) // 2]))
 

@@ -138,6 +138,13 @@ class Heard(Block):
     def seconds(self) -> float:
         return self.speech.frames.size / FRAMES_PER_SECOND
 
+    def part(self, rows: np.ndarray | slice) -> "Heard":
+        """Some of the frames, without their audio."""
+        frames, features = self.speech.frames[rows], {name: f[rows] for name, f in self.speech.features.items()}
+        return Heard(
+            Speech(self.speech.slots, np.array([0, frames.size]), frames, features), self.streams, self.samples[:0], ""
+        )
+
     def run(self, target: int = 0) -> adapt.Runs:
         """All of the frames as one run."""
         return adapt.Runs(*np.array([[0], [self.speech.frames.size], [target]]))

@@ -108,6 +108,7 @@ class TrialScorer:
                     yield False, next(self._outcomes([test]))
                 if stop in edges:
                     yield True, next(self._outcomes([test], window=True))
+                    self._hearing.remember([0])
                     self._hearing.mark(0)
                 heard = stop
 

@@ -60,7 +60,8 @@ def _fit_staged(calls: Rehearsed, scorers: Sequence[str], name: str, stage: Fusi
     )
     if not np.isfinite(points).any():
         raise TrainingError(f"the stage {name} failed to fuse the scores")
-    fitted = fit_calibration(replace(calls, points=points, windows=windows), {fused_part(scorers[0], name): 0})
+    fused = replace(calls, points=points, windows=windows, echoes=np.fmax.reduce(calls.echoes, axis=2, keepdims=True))
+    fitted = fit_calibration(fused, {fused_part(scorers[0], name): 0})
     return fitted.model_copy(update={"weights": dict.fromkeys(scorers, 0.0) | fitted.weights})
 
 
@@ -77,7 +78,7 @@ def peaks_of(first: np.ndarray, fused: np.ndarray, accept: float, asked: int) ->
 
 def fit_cascade(calls: Rehearsed, first: Calibration, scorers: Sequence[str], span: float, share: float) -> Cascade:
     """At each rate, the second stage's threshold takes what the first stage's accepts leave of that rate."""
-    no_windows = replace(calls, windows=np.zeros_like(calls.windows[:, :1]))
+    no_windows = replace(calls, windows=np.zeros_like(calls.windows[:, :1]), echoes=calls.echoes[:, :1])
     fused = fit_calibration(no_windows, {name: column for column, name in enumerate(scorers)})
     early, late = (llrs_of(found, calls.points)[:, 1:] for found in (first, fused))
     asked, impostor = int(np.searchsorted(SECONDS[1:], span)), ~calls.is_target
@@ -102,9 +103,9 @@ def fit_cascade(calls: Rehearsed, first: Calibration, scorers: Sequence[str], sp
     reject = min(float(np.quantile(lows[calls.is_target], EARLY_REJECTS, method="lower")), first.reject)
 
     # The first stage alone watches for a change of voice, and it is less sure of these callers.
-    doubted = calls.windows[accepted & (peaks < _CERTAIN)]
-    watched, change = llrs_of(first, doubted, np.full(doubted.shape[1], WINDOW)), first.change
-    while change < 40 and false_changes(watched, change) > FALSE_CHANGES:
+    doubted = calls.take(np.flatnonzero(accepted & (peaks < _CERTAIN)))
+    watched, change = llrs_of(first, doubted.windows, np.full(calls.windows.shape[1], WINDOW)), first.change
+    while change < 40 and false_changes(watched, doubted.echoes, change) > FALSE_CHANGES:
         change += 1
     fused = fused.model_copy(update={"impostors": tail, "change": change})
     return Cascade(share=share, reject=round(reject, 4), fused=fused)

@@ -55,12 +55,12 @@ def fit_tail(peaks: np.ndarray, groups: np.ndarray, pairs: int) -> Tail:
     return Tail(rates=tuple(rates), llrs=tuple(llrs.round(4).tolist()), slope=round(max(float(slope), 1.0), 4))
 
 
-def false_changes(windows: np.ndarray, limit: float) -> float:
-    """The share of these true calls whose accept this limit would withdraw."""
+def false_changes(windows: np.ndarray, echoes: np.ndarray, limit: float) -> float:
+    """The share of these true calls whose accept this limit would withdraw. `echoes` has a column for each scorer."""
     withdrawn = 0
-    for llrs in windows.tolist():
+    for llrs, heard in zip(windows.tolist(), np.fmax.reduce(echoes, axis=2).tolist(), strict=True):
         change = Change()
-        withdrawn += any(change.add(llr, limit) for llr in llrs if llr == llr)
+        withdrawn += any(change.add(llr, echo, limit) for llr, echo in zip(llrs, heard, strict=True) if llr == llr)
     return withdrawn / max(len(windows), 1)
 
 
@@ -104,5 +104,6 @@ def fit_calibration(
     lows = np.where(accepted, np.nanmin(llrs, axis=1), np.inf)[calls.is_target]
     reject = min(float(np.quantile(lows, EARLY_REJECTS, method="lower")), _HIGHEST_REJECT)
     watched = llrs_of(windows, np.full(windows.shape[1], WINDOW))[accepted]
-    change = next((limit for limit in _CHANGES if false_changes(watched, limit) <= FALSE_CHANGES), _CHANGES[-1])
+    echoes = calls.echoes[accepted][:, :, [*columns.values()]]
+    change = next((at for at in _CHANGES if false_changes(watched, echoes, at) <= FALSE_CHANGES), _CHANGES[-1])
     return draft.model_copy(update={"impostors": tail, "reject": round(reject, 4), "change": float(change)})

@@ -43,6 +43,8 @@ class Rehearsed:
     """(trials, LENGTHS, scorers)."""
     windows: np.ndarray
     """(trials, windows, scorers)."""
+    echoes: np.ndarray
+    """(trials, windows, scorers): each window's likeness to its call's earlier speech, from scorers that remember."""
     claimed: np.ndarray
     caller: np.ndarray
     """Speakers' numbers."""
@@ -88,6 +90,21 @@ def _enrol(
     return found
 
 
+def _play(scorer: TrialScorer, names: Sequence[str], test: Test) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """One call's `points`, `windows` and `echoes`."""
+    points, windows, echoes = (
+        np.full((test.claims.size, n, len(names)), np.nan, np.float32) for n in (len(LENGTHS), _WINDOWS, _WINDOWS)
+    )
+    counts = [0, 0]
+    for is_window, outcome in scorer.along(test, LENGTHS, WINDOW_FRAMES):
+        for column, scored in enumerate(outcome.scored[name] for name in names):
+            (windows if is_window else points)[:, counts[is_window], column] = scored.scores[0]
+            if is_window and scored.echoes is not None:
+                echoes[:, counts[is_window], column] = scored.echoes[0]
+        counts[is_window] += 1
+    return points, windows, echoes
+
+
 def _call(
     folder: Path,
     scorers: Sequence[str],
@@ -115,17 +132,8 @@ def _call(
                 clean = audio[start : start + _CALL * RATE]
                 clean = line(clean, rng) if lined else clean
                 for samples in [clean, degrade(clean, rng)] if degrade else [clean]:
-                    scores = [
-                        np.full((claims.size, n, len(scorers)), np.nan, np.float32) for n in (len(LENGTHS), _WINDOWS)
-                    ]
-                    counts = [0, 0]
-                    for is_window, outcome in scorer.along(Test([samples], claims), LENGTHS, WINDOW_FRAMES):
-                        scores[is_window][:, counts[is_window]] = np.vstack(
-                            [outcome.scored[n].scores for n in scorers]
-                        ).T
-                        counts[is_window] += 1
                     labels = np.full(claims.size, number), np.full(claims.size, 2 if lined else samples is not clean)
-                    found.append(Rehearsed(scores[0], scores[1], claimed, *labels))
+                    found.append(Rehearsed(*_play(scorer, scorers, Test([samples], claims)), claimed, *labels))
     return found
 
 

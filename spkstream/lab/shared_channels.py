@@ -1,101 +1,70 @@
-"""Learning how much a shared channel lifts a stranger's score, from groups of voices that are given one."""
+"""Groups of similar training voices, each group given one simulated channel."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from itertools import permutations
+from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
-from spkstream.acoustic.nap import fit_nap
-from spkstream.acoustic.packed import Packed, pack, pack_queries, product
 from spkstream.audio import RATE
-from spkstream.audio.degrade import to_floats, to_int16
-from spkstream.decision.normalise import CHANNEL_SIZE, cohort_moments, normalise
-from spkstream.engine.channels import ChannelMap
-from spkstream.engine.contracts import Evidence, Scorer, Voice
-from spkstream.engine.model import Member
+from spkstream.audio.degrade import KINDS, Kind, to_floats, to_int16
 from spkstream.engine.streams import Ear, Heard
 from spkstream.lab.excerpts import Excerpts
 from spkstream.lab.progress import progress
-from spkstream.lab.spill import Spill
 
-_GROUP = 4
-_SECONDS = 12
-_LEAST_VOICES, _MOST_VOICES = 60, 400
-_SEARCHED = 240
-"""The directions, of those in which channels move embeddings most, among which the map's are sought."""
-_CAUTION = 1.8
-"""The mean lift is scaled up by this, since the impostors who pass are those whom a channel lifts most."""
-
-
-def _levelled(excerpts: Excerpts) -> Iterator[np.ndarray]:
-    for voice in excerpts.voices(_MOST_VOICES):
-        audio = to_floats(np.concatenate([np.zeros(0, np.int16), *excerpts.undegraded(voice)])[: _SECONDS * RATE])
-        if audio.any():
-            yield to_int16(audio * (0.04 / audio.std()))
+GROUP = 4
+_SECONDS, _LEAST_SPEECH = 12, 3
+_LEAST_VOICES, _MOST_VOICES = 60, 500
+_CHANNELS_A_VOICE = 3
+_SIMILAR = 0.2
+"""A group comes from this share of the voices, around one of them."""
+_DAMAGE: tuple[tuple[Kind, ...], ...] = (
+    *[("handset",), ("handset", "codec"), KINDS] * 2,
+    ("codec",),
+    ("noise",),
+    ("room", "codec"),
+)
+"""Mostly one or two kinds at a time: together, noise would hide the rest."""
 
 
-def _embedded(scorer: Scorer, speech: Sequence[Heard]) -> np.ndarray:
-    statistics = {name: np.stack([heard.statistics(name) for heard in speech]) for name in scorer.streams}
-    return scorer.embed(Evidence(np.array([heard.speech.frames.size for heard in speech]), statistics))
+class SharedChannels:
+    """There are none if the recipe degrades nothing, or the corpus has too few voices."""
 
+    def __init__(self, excerpts: Excerpts, ear: Ear) -> None:
+        self._excerpts, self._ear = excerpts, ear
 
-def _strangers_scores(scorer: Scorer, cohort: Packed, speech: Sequence[Heard], embeddings: Packed) -> np.ndarray:
-    """Each recording's normalised score on each one's voiceprint. These voices' own cohort entries are left out."""
-    prints = pack(np.stack([scorer.enrol(Voice([heard], [heard].copy)) for heard in speech]))
-    others, settings = np.sort(product(cohort, embeddings), axis=1)[:, :-1], scorer.settings
-    moments = cohort_moments(others, settings.normalise, settings.nearest)
-    return normalise(product(prints, embeddings), settings.normalise, moments, moments[None])
+    @cached_property
+    def voices(self) -> list[Heard]:
+        """A few seconds of each voice as recorded, at one level."""
+        excerpts, found = self._excerpts, []
+        wanted = excerpts.recipe.degraded and excerpts.recipe.shared_channels and self._ear.streams
+        for voice in excerpts.voices(_MOST_VOICES) if wanted else ():
+            audio = to_floats(np.concatenate([np.zeros(0, np.int16), *excerpts.undegraded(voice)])[: _SECONDS * RATE])
+            if audio.any() and (heard := self._ear.recording(to_int16(audio * (0.04 / audio.std())))).seconds:
+                found.append(heard)
+        found = [heard for heard in found if heard.seconds >= _LEAST_SPEECH]
+        return found if len(found) >= _LEAST_VOICES else []
 
+    @cached_property
+    def _similar(self) -> np.ndarray:
+        """By how often they use each Gaussian."""
+        counts = np.array([np.hstack([v.statistics(name)[:, -1] for name in self._ear.streams]) for v in self.voices])
+        shares = np.sqrt(counts / counts.sum(axis=1, keepdims=True))
+        shares -= shares.mean(axis=0)
+        return np.argsort(-shares @ shares.T, axis=1)[:, : round(_SIMILAR * len(shares))]
 
-def fit_places(ordinary: np.ndarray, groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Return a (size, CHANNEL_SIZE) map, under which the inner product of two places is the lift of their score.
+    def on_lines(self, rng: np.random.Generator) -> Iterator[Heard]:
+        """Each of the `voices` on an ordinary line of its own."""
+        return (self._ear.recording(self._excerpts.on_a_line(voice.samples, rng)) for voice in self.voices)
 
-    `ordinary` is (n, size) from clean speech and plain lines, about its mean. `groups` is (channels, voices, size)
-    about the same point, and `scores` is (channels, voices, voices).
-    """
-    from scipy import linalg, optimize
-
-    count, voices, size = groups.shape
-    within = (groups - groups.mean(axis=1, keepdims=True)).reshape(-1, size)
-    # The directions that tell channels apart best, against what voices and words do within one channel.
-    spread = ordinary.T @ ordinary / len(ordinary) + within.T @ within / (count * (voices - 1))
-    spread += 1e-3 * np.trace(spread) / size * np.eye(size)
-    rows = groups.reshape(-1, size)
-    directions = linalg.eigh(rows.T @ rows / len(rows), spread)[1][:, ::-1][:, :CHANNEL_SIZE]
-    places, (one, other) = groups @ directions, np.array([*permutations(range(voices), 2)]).T
-    products = (places[:, one] * places[:, other]).reshape(-1, CHANNEL_SIZE)
-    lifts = scores[:, one, other].ravel()
-    weights = optimize.nnls(products - products.mean(axis=0), lifts - lifts.mean())[0]
-    return directions * np.sqrt(weights)
-
-
-def fit_channel_map(member: Member, ear: Ear, excerpts: Excerpts, rng: np.random.Generator) -> ChannelMap | None:
-    """None if the scorer has no normalised embedding, the recipe no channels, or the corpus too few voices."""
-    recipe, name, scorer, cohort = excerpts.recipe, member.name, member.scorer, member.cohort
-    if not (scorer.embeds and scorer.settings.normalise != "none" and recipe.degraded and recipe.shared_channels):
-        return None
-    voices = [samples for samples in _levelled(excerpts) if ear.recording(samples).seconds]
-    if min(len(voices), len(cohort.scales)) < _LEAST_VOICES:
-        return None
-    with closing(Spill(excerpts.folder)) as plain, closing(Spill(excerpts.folder)) as shared:
-        for samples in voices:
-            plain.append(_embedded(scorer, [*map(ear.recording, (samples, excerpts.on_a_line(samples, rng)))]))
-        centre, scores = np.sum([piece.sum(axis=0) for piece in plain.pieces()], axis=0) / plain.rows, []
-        for number in progress(range(min(recipe.shared_channels, 2 * len(voices))), f"shared channels of {name}"):
-            group = [voices[i] for i in rng.choice(len(voices), _GROUP, replace=False)]
-            samples = excerpts.degrade(np.concatenate(group), rng)
-            samples = excerpts.on_a_line(samples, rng) if number % 2 else samples
-            speech = [*map(ear.recording, np.split(samples, np.cumsum([part.size for part in group[:-1]])))]
-            if all(heard.seconds for heard in speech):
-                vectors = _embedded(scorer, speech)
-                shared.append(vectors - centre)
-                scores.append(_strangers_scores(scorer, cohort, speech, pack_queries(vectors)))
-        if len(scores) < _LEAST_VOICES:
-            return None
-        basis = fit_nap(shared.pieces, min(_SEARCHED, len(scores) // 2), rng).directions.unpack()[:, : centre.size]
-        ordinary = np.concatenate([(piece - centre) @ basis.T for piece in plain.pieces()])
-        groups = np.concatenate([piece @ basis.T for piece in shared.pieces()]).reshape(len(scores), _GROUP, -1)
-    found = fit_places(ordinary.astype(np.float64), groups.astype(np.float64), _CAUTION * np.array(scores))
-    directions = pack(found.T @ basis)
-    return ChannelMap(directions, product(directions, pack_queries(centre[None]))[0])
+    def groups(self, task: str, rng: np.random.Generator, share: float = 1) -> Iterator[tuple[np.ndarray, list[Heard]]]:
+        """Yield which `voices` each channel has, and their speech through it, for this share of the recipe's number."""
+        excerpts = self._excerpts
+        count = round(share * min(excerpts.recipe.shared_channels, _CHANNELS_A_VOICE * len(self.voices)))
+        for number in progress(range(count), f"shared channels of {task}") if count else ():
+            chosen = rng.choice(self._similar[rng.integers(len(self.voices))], GROUP, replace=False)
+            parts, (lap, damage) = [self.voices[i].samples for i in chosen], divmod(number, len(_DAMAGE))
+            samples = excerpts.degrade.only(_DAMAGE[damage])(np.concatenate(parts), rng)
+            samples = excerpts.on_a_line(samples, rng) if lap % 2 else samples
+            speech = [*map(self._ear.recording, np.split(samples, np.cumsum([part.size for part in parts[:-1]])))]
+            if all(heard.seconds >= 1 for heard in speech):
+                yield chosen, speech

@@ -5,19 +5,22 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 
-from spkstream.acoustic.packed import pack
+from spkstream.acoustic.packed import pack, to_nibbles
 from spkstream.engine.contracts import Arrays, Corpus, Scorer, ScorerSettings
 from spkstream.engine.faults import checked
 from spkstream.engine.model import make_member
 from spkstream.engine.printer import voice_of
 from spkstream.engine.streams import Ear, Heard
+from spkstream.lab.channel_map import fit_channel_map
 from spkstream.lab.excerpts import Excerpts
 from spkstream.lab.progress import progress
-from spkstream.lab.shared_channels import fit_channel_map
+from spkstream.lab.shared_channels import SharedChannels
 from spkstream.lab.speakers import rng_for
 from spkstream.lab.spill import Spill
 
 _COHORT_SECONDS = 30
+_LONG = 10_000
+"""A searcher's cohort of voiceprints as long as this is kept in four bits."""
 
 
 class _Corpus:
@@ -25,12 +28,17 @@ class _Corpus:
 
     def __init__(self, excerpts: Excerpts, ear: Ear, rng: np.random.Generator, stack: ExitStack) -> None:
         self._excerpts, self._ear, self.rng, self._stack = excerpts, ear, rng, stack
+        self.shared = SharedChannels(excerpts, ear)
 
     def voices(self, task: str, most: int | None = None) -> Iterator[list[Heard]]:
         count = min(self._excerpts.voice_count, most or self._excerpts.voice_count)
         for voice in progress(self._excerpts.voices(count), task, count):
             if spoken := [heard for heard in map(self._ear.recording, voice) if heard.seconds]:
                 yield spoken
+
+    def channels(self, task: str) -> Iterator[tuple[list[Heard], list[Heard]]]:
+        for chosen, speech in self.shared.groups(task, self.rng):
+            yield [self.shared.voices[i] for i in chosen], speech
 
     def spill(self) -> Spill:
         return self._stack.enter_context(closing(Spill(self._excerpts.folder)))
@@ -50,7 +58,10 @@ def train_with_cohort(
     arrays = kind.train(settings, ear.streams, corpus)
     scorer = kind(settings, ear.streams, arrays)
     prints = [checked(scorer.enrol(voice_of(ear, voice)), (scorer.print_size,)) for voice in cohort]
-    values, scales = pack(np.reshape(prints, (len(prints), scorer.print_size)))
+    packed = pack(np.reshape(prints, (len(prints), scorer.print_size)))
+    values, scales = (
+        to_nibbles(packed) if kind.embeds and not kind.tally_size and scorer.print_size >= _LONG else packed
+    )
     return arrays | {"cohort.values": values, "cohort.scales": scales}
 
 
@@ -58,5 +69,7 @@ def train_scorer(name: str, kind: type[Scorer], settings: ScorerSettings, ear: E
     with ExitStack() as stack:
         corpus = _Corpus(excerpts, ear, rng_for(excerpts.seed, name), stack)
         arrays = train_with_cohort(kind, settings, ear, corpus, corpus.cohort(name, settings.cohort))
-    channels = fit_channel_map(make_member(name, kind, settings, ear.streams, dict(arrays)), ear, excerpts, corpus.rng)
+    channels = fit_channel_map(
+        make_member(name, kind, settings, ear.streams, dict(arrays)), ear, corpus.shared, corpus.rng
+    )
     return arrays | (channels.to_arrays() if channels else {})

@@ -56,3 +56,21 @@ def test_the_sequential_decision(points, windows, during, at_the_end):
 
     standing.at_end(points[-1])
     assert standing.state == at_the_end
+
+
+@pytest.mark.parametrize(
+    ("echoes", "state"),
+    [
+        ([0.15] * 6, "accept"),
+        ([0.07] * 6, "accept"),
+        ([0.15, 0.15, 0.0, 0.15, 0.15, 0.15], "accept"),
+        ([0.15, 0.15, 0.15, 0.03, 0.03], "withdrawn"),
+        ([0.07, 0.07, 0.07, 0.0, 0.0], "withdrawn"),
+    ],
+)
+def test_windows_that_stop_echoing_the_call_withdraw_an_accept_that_their_llr_would_leave(echoes, state):
+    standing = Standing(Thresholds(accept=3, reject=-3, change=5, version=""), "accept")
+    for echo in echoes:
+        standing.at_window(0.5, echo)
+
+    assert standing.state == state

@@ -142,7 +142,7 @@ def simulated(seed, count=30_000):
     noise = rng.normal(size=(count, 6, 2)).cumsum(axis=1) / np.sqrt(np.arange(1, 7))[:, None]
     points = noise + (claimed == caller)[:, None, None] * np.array([2.5, 4])
     points[:, 4:, 1] = points[:, 3:4, 1]
-    return Rehearsed(points, points[:, :1], claimed, caller, np.zeros(count, bool))
+    return Rehearsed(points, points[:, :1], points[:, :1] * np.nan, claimed, caller, np.zeros(count, bool))
 
 
 def test_the_two_stages_together_keep_to_one_false_accept_rate():

@@ -16,7 +16,7 @@ def calls(seed, distances=(2.0,), count=30_000):
     claimed = np.where(rng.random(count) < 0.1, caller, (caller + rng.integers(1, 300, count)) % 300)
     shift = (claimed == caller)[:, None, None] * np.array(distances)
     points, windows = (rng.normal(size=(count, n, len(distances))) + shift for n in (6, 4))
-    return Rehearsed(points, windows, claimed, caller, np.zeros(count, bool))
+    return Rehearsed(points, windows, windows * np.nan, claimed, caller, np.zeros(count, bool))
 
 
 def test_the_llr_of_two_gaussians_is_recovered():
