@@ -116,7 +116,9 @@ def train(
     files: dict[str, int] = {}
     inputs = [*lexicons.values(), *([base.description.files["gate.npz"]] if base else [])]
     recordings = Recordings(work / "recordings", recipe.corpus, seed, len(chosen), noises)
-    has_hmms = all(stream.hmm for stream in recipe.streams.values())
+    has_hmms = all(
+        any(recipe.streams[name].hmm for name in found.get("streams", ())) for found in recipe.scorers.values()
+    )
     excerpts = recordings if has_hmms else Excerpts(work, recipe.corpus, seed, len(chosen), noises)
     if not (seconds := excerpts.read(chosen, pool)) or not any(samples.any() for samples in excerpts.sample()):
         raise TrainingError("the corpus holds no sound")
