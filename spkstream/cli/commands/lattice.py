@@ -24,7 +24,7 @@ def lattice(
 
     loaded = Model(model)
     member = loaded.member("lattice")
-    [(name, stream)], search = member.scorer.streams.items(), member.scorer.settings.search
+    [(name, stream), *_], search = member.scorer.streams.items(), member.scorer.settings.search
     hmm, search = stream.hmm, search.model_copy(update={"tokens": tokens or search.tokens})
     if out.exists() and audio.exists() and out.samefile(audio):
         raise AudioError(f"{out} is the recording itself; choose another file for the lattice")
