@@ -26,7 +26,7 @@ PAIRS = ("lattice", ONE_BEST), ("lattice + gmm-ubm", "gmm-ubm"), ("lattice + sup
 def members_of(model: Model) -> list[Member]:
     lattice = model.member("lattice")
     settings = lattice.scorer.settings.model_copy(update={"one_best": True, "adaptation": "mllr"})
-    baseline = replace(lattice, name=ONE_BEST, scorer=type(lattice.scorer)(settings, lattice.scorer.streams, {}))
+    baseline = replace(lattice, name=ONE_BEST, scorer=type(lattice.scorer)(settings, lattice.scorer.streams, lattice.scorer.arrays))
     return [baseline, *model.members(["lattice", "gmm-ubm", "supervector"])]
 
 

@@ -1,7 +1,8 @@
 """`phrase`: a known text, forced through the speaker's HMM (SD) and the speaker-independent one (SI), with VTLN.
 
 The raw score is LL = LL_SD - LL_SI, a frame, and the best warp `a` gives five more. Both models first move by the shift
-that the line is likeliest to have caused. The words are checked by the SD Gaussians and the HMM's perceptron together.
+that the line is likeliest to have caused. The words are checked by the SD Gaussians, the speaker's templates and the
+HMM's perceptron together.
 """
 
 from collections import Counter
@@ -13,9 +14,11 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from spkstream.acoustic.hmm.codebooks import along, emissions
-from spkstream.acoustic.hmm.graph import Graph, Path, viterbi
+from spkstream.acoustic.hmm import templates
+from spkstream.acoustic.hmm.codebooks import NOBODY, along, emissions, held
+from spkstream.acoustic.hmm.graph import MOST_CELLS, Graph, Path, viterbi
 from spkstream.acoustic.hmm.listening import lattice_statistics
+from spkstream.acoustic.hmm.perceptron import STEP, Sounds, steps_of
 from spkstream.acoustic.hmm.settings import Search
 from spkstream.errors import WordsError
 from spkstream.frontend.affine import Affine
@@ -24,8 +27,8 @@ from spkstream.plugin import Arrays, Heard, Judgement, PromptedScorer, Scorer, S
 
 MOST_WORDS, _MOST_CHARACTERS = 60, 1000
 _OWN_WORDS = 32
-"""A voiceprint has shifts, then its enrolment's line, then the numbers of the enrolment's commonest words, since
-recordings of those may exist.
+"""A voiceprint has shifts, then its enrolment's line, its templates, and the numbers of the enrolment's commonest
+words, since recordings of those may exist.
 """
 _WORD_UNIT, _LINE_UNIT = 2.0**-24, 2.0**-8
 """Keep those numbers exact, and small beside the shifts."""
@@ -38,9 +41,10 @@ _LEAST_LIFT = -1.0
 _FEWEST_FRAMES = 3
 _MOST_COUNTED = 20
 """In a longer prompt, a word too many is a wrong one."""
+_COPIES_IN_TEMPLATES = 0.3
 _OVER_FRAMES = 30
 _NO_DOUBT = 1e-6
-_PROBE_EVERY = 2
+_PROBE_EVERY = 4
 """The warp is chosen on one frame in this many."""
 
 
@@ -61,15 +65,15 @@ class PhraseSettings(ScorerSettings):
         "line",
     )
     """The parts that calibration fuses with LL, by a linear SVM."""
-    perceptron: float = Field(0.3, ge=0)
-    """In the check of the words: what the perceptron counts for, beside the speaker's own Gaussians."""
-    digit_perceptron: float = Field(1, ge=0)
-    """The same for a prompt of digits alone, of which it has heard many."""
-    word_penalty: float = Field(30, ge=0)
+    templates: float = Field(28, ge=0)
+    """In the check of the words: nats for a unit of cosine with the speaker's templates, beside their Gaussians."""
+    perceptron: float = Field(0.4, ge=0)
+    """What the perceptron's log posteriors count for there."""
+    word_penalty: float = Field(40, ge=0)
     """In nats: the cost of hearing one more word, so that a breath is not one."""
-    doubt: float = Field(3, ge=0)
+    doubt: float = Field(12, ge=0)
     """In nats: how much better than the prompt any string of rivals may fit."""
-    digit_doubt: float = Field(15, ge=0)
+    digit_doubt: float = Field(50, ge=0)
     """The same for a prompt of digits alone, which sound less alike than words in general."""
     misfit: float = Field(8, gt=0)
     """In nats a frame: how much likelier than a word's own sounds the perceptron may find the likeliest of all."""
@@ -90,7 +94,7 @@ class _Aligned(NamedTuple):
     statistics: np.ndarray
     """Without that shift."""
     path: Path | None
-    """Under the SI model with that shift."""
+    """Under the SI model. Its likelihood is with that shift."""
     evidence: np.ndarray
     """Of the line, for `Channels`."""
 
@@ -118,11 +122,13 @@ class Phrase(PromptedScorer):
         self._prompt = lru_cache(256)(lambda text: tuple(self.words(text)))
         self._is_digits = lru_cache(256)(lambda words: all(map(self.hmm.lexicon.is_digit, words)))
         self._loop = lru_cache(256)(lambda words: self.hmm.speller.loop(words, -settings.word_penalty))
+        self._rivals = lru_cache(256)(self._find_rivals)
+        self._line_end = self.hmm.row_size + self.hmm.channels.rank
         self._any_of = lru_cache(32)(lambda words, most: self.hmm.speller.any_of(words, most, -settings.word_penalty))
 
     @property
     def print_size(self) -> int:
-        return self.hmm.row_size + self.hmm.channels.rank + _OWN_WORDS
+        return self._line_end + templates.SIZE + _OWN_WORDS
 
     @property
     def fused(self) -> Sequence[str]:
@@ -158,14 +164,18 @@ class Phrase(PromptedScorer):
         return features
 
     def _line(self, features: np.ndarray, graph: Graph | None) -> _Aligned:
-        """With no graph that fits, the speech is decoded."""
-        hmm = self.hmm
-        path = graph and hmm.align(features, graph)
-        statistics = hmm.statistics(features, path.states) if path else lattice_statistics(hmm, Search(), features)
+        """With no graph that fits, the speech is decoded. The shift is too small to call for a second alignment."""
+        hmm, statistics = self.hmm, np.zeros(self.hmm.row_size, np.float32)
+        if path := graph and hmm.align(features, graph):
+            before = along(hmm.codebooks, features, path.states, NOBODY, statistics)
+        else:
+            statistics = lattice_statistics(hmm, Search(), features)
         evidence = hmm.channels.evidence(statistics)
         line = hmm.channels.shift(hmm.channels.factors(evidence, self.settings.line_trust))
-        if graph and (path := hmm.align(features, graph, line)):
-            statistics = hmm.statistics(features, path.states, line)
+        if path:
+            statistics[:] = 0
+            gains = along(hmm.codebooks, features, path.states, line, statistics) - before
+            path = path._replace(log_likelihood=path.log_likelihood + gains.sum())
         return _Aligned(line, hmm.channels.without(statistics, line), path, evidence)
 
     def _place(self, evidence: np.ndarray, frames: int) -> np.ndarray:
@@ -177,15 +187,35 @@ class Phrase(PromptedScorer):
             return tuple(self.words(heard.text, limited=False))
         return ()
 
-    def _enrolled(self, heard: Heard) -> _Aligned:
-        words, features = self._known_words(heard), self.hmm.rotate(self._levelled(heard.padded(self._name)))
-        return self._line(features, self._sequence(words) if words else None)
+    def _take(self, heard: Heard) -> tuple[np.ndarray, Graph | None]:
+        words = self._known_words(heard)
+        return self.hmm.rotate(self._levelled(heard.padded(self._name))), self._sequence(words) if words else None
+
+    def _emissions(
+        self, steps: np.ndarray, states: np.ndarray, shifts: np.ndarray, own: np.ndarray
+    ) -> tuple[np.ndarray, Sounds]:
+        """Those by which words are checked, from the `steps_of` rotated frames and a speaker's shifts and templates."""
+        perceptron, settings = self._perceptron, self.settings
+        scores = settings.templates * templates.likeness(perceptron, sounds := perceptron(steps), states, own)
+        scores += settings.perceptron * templates.floored(perceptron, sounds, states)
+        return held(scores, emissions(self.hmm.codebooks, steps, states, shifts), STEP), sounds
+
+    def _templates(
+        self, takes: Sequence[tuple[np.ndarray, Graph | None]], weights: Sequence[float], shifts: np.ndarray
+    ) -> np.ndarray:
+        usual, aligned = templates.templates_of(self._perceptron, ()), []
+        for (features, graph), weight in zip(takes, weights, strict=True):
+            if graph and 0 < len(features) * graph.nodes.size <= MOST_CELLS:
+                scores, sounds = self._emissions(steps_of(features), graph.states, shifts, usual)
+                if path := viterbi(graph, self.hmm.transitions, scores, len(features)):
+                    aligned.append((sounds, path.states, weight))
+        return templates.templates_of(self._perceptron, aligned)
 
     def enrol(self, voice: Voice) -> np.ndarray:
         hmm, settings = self.hmm, self.settings
-        copies = voice.copies if settings.copies else ()
-        clean = [self._enrolled(heard) for heard in voice.recordings]
-        copied = (self._enrolled(heard).statistics for heard in copies)
+        takes = [*map(self._take, voice.recordings)]
+        copies = [*map(self._take, voice.copies)] if settings.copies else []
+        clean, copied = [self._line(*take) for take in takes], (self._line(*take).statistics for take in copies)
         statistics = hmm.pooled((found.statistics for found in clean), copied, settings.copies)
         frames = sum(heard.speech.frames.size for heard in voice.recordings)
         place = _LINE_UNIT * self._place(np.sum([found.evidence for found in clean], axis=0), frames)
@@ -193,16 +223,15 @@ class Phrase(PromptedScorer):
         numbers = np.zeros(_OWN_WORDS, np.float32)
         numbers[: len(own)] = [((hmm.lexicon.number(word) or 0) + 1) * _WORD_UNIT for word, _ in own]
         shifts = hmm.speaker(statistics, settings.adaptation, settings.relevance)
-        return np.concatenate([shifts, place, numbers], dtype=np.float32)
+        said = self._templates(takes + copies, [1.0] * len(takes) + [_COPIES_IN_TEMPLATES] * len(copies), shifts)
+        return np.concatenate([shifts, place, said, numbers], dtype=np.float32)
 
     def doubts(self, features: np.ndarray, text: str, voiceprint: np.ndarray) -> Doubts:
         """How far the speech is from the text, under the speaker's own model."""
-        hmm, words, features = self.hmm, self._prompt(text), self.hmm.rotate(self._levelled(features))
+        hmm, words, steps = self.hmm, self._prompt(text), self.hmm.rotate(self._levelled(steps_of(features)))
         graph, frames = self._sequence(words), len(features)
-        rivals, posteriors = self._loop(vocabulary := self._rivals(words, voiceprint)), self._perceptron(features)
-        scores = emissions(hmm.codebooks, features, rivals.states, voiceprint)
-        weight = self.settings.digit_perceptron if self._is_digits(words) else self.settings.perceptron
-        self._perceptron.blend(posteriors, scores, rivals.states, weight)
+        rivals = self._loop(vocabulary := self._rivals(words, voiceprint[-_OWN_WORDS:].tobytes()))
+        scores, sounds = self._emissions(steps, rivals.states, voiceprint, voiceprint[self._line_end : -_OWN_WORDS])
         best = partial(viterbi, transitions=hmm.transitions, scores=scores, frames=frames, among=rivals.states)
         if (forced := best(graph)) is None or (free := best(rivals)) is None:
             return Doubts(np.inf, np.inf)
@@ -210,13 +239,13 @@ class Phrase(PromptedScorer):
         if doubt > _NO_DOUBT and len(words) < rivals.words_on(free) and len(words) <= _MOST_COUNTED:
             # A click or an "um" is no wrong word.
             doubt = (best(self._any_of(vocabulary, len(words))) or free).log_likelihood - forced.log_likelihood
-        places = graph.labels[forced.nodes] + 1
-        misfits = -np.bincount(places, self._perceptron.along(posteriors, forced.states))[1:] / np.bincount(places)[1:]
+        places, fits = graph.labels[forced.nodes] + 1, self._perceptron.along(sounds.posteriors, forced.states)
+        misfits = -np.bincount(places, fits)[1:] / np.bincount(places)[1:]
         return Doubts(doubt, float(misfits.max()), frames - 1 - int(np.flatnonzero(places)[-1]))
 
-    def _rivals(self, words: Sequence[str], voiceprint: np.ndarray) -> tuple[str, ...]:
+    def _find_rivals(self, words: Sequence[str], enrolled: bytes) -> tuple[str, ...]:
         """What a recording for another prompt would hold: digits in place of digits, else the enrolled words."""
-        lexicon, numbers = self.hmm.lexicon, voiceprint[-_OWN_WORDS:].tolist()
+        lexicon, numbers = self.hmm.lexicon, np.frombuffer(enrolled, np.float32).tolist()
         others = {word for word in words if not lexicon.is_digit(word)}
         own = {lexicon.word(round(n / _WORD_UNIT) - 1) for n in numbers if n} if others else set()
         return tuple(sorted({*words, *own, *(() if {*words} <= others & own else lexicon.digits)}))
@@ -238,13 +267,15 @@ class Phrase(PromptedScorer):
         from each other's models. The cosine sees only which way they lie.
         """
         hmm, shape = self.hmm, self.hmm.codebooks.scales.shape
-        books = np.flatnonzero(statistics.reshape(shape)[:, -1].any(axis=1) & ~hmm.silent)
-        found, shifts = statistics.reshape(shape)[books], prints[:, : hmm.row_size].reshape(-1, *shape)[:, books]
-        sums, counts = found[:, :-1], found[:, -1]
-        trust = 1 / (counts + self.settings.relevance)
-        own = np.sum(np.einsum("bdk,bdk->bk", sums, sums) * trust / (counts + 1e-6))
-        theirs = -2 * np.einsum("nbk,bk->n", shifts[:, :, -1], counts * trust)
-        return np.einsum("nbdk,bdk->n", shifts[:, :, :-1], sums * trust[:, None]) / np.sqrt(own * theirs + 1e-9)
+        rows = statistics.reshape(shape)
+        books = np.flatnonzero((rows[:, -1].max(axis=1) > 0) & ~hmm.silent)
+        found, shifts = rows[books], prints[:, : hmm.row_size].reshape(-1, *shape)[:, books]
+        counts = found[:, -1:].copy()
+        found[:, -1] = 0
+        weighted, size = found / (counts + self.settings.relevance), found.size
+        own = np.vdot(weighted, found / (counts + 1e-6))
+        theirs = -2 * (shifts[:, :, -1:] * (counts / (counts + self.settings.relevance))).sum(axis=(1, 2, 3))
+        return shifts.reshape(len(prints), size) @ weighted.ravel() / np.sqrt(own * theirs + 1e-9)
 
     def judge(self, features: np.ndarray, text: str, prints: np.ndarray) -> Judgement:
         features = self._levelled(features)
@@ -286,7 +317,7 @@ class Phrase(PromptedScorer):
             )
             row[2], row[6], row[7] = abs(1 - vtln.warps[best]), vtln.warps[best], voiceprint @ embedding
         scores[:, 8] = self._cosines(statistics, prints)
-        lifts = prints[:, hmm.row_size : -_OWN_WORDS] @ self._place(evidence, frames) / _LINE_UNIT
+        lifts = prints[:, hmm.row_size : self._line_end] @ self._place(evidence, frames) / _LINE_UNIT
         scores[:, 9] = np.maximum(lifts, _LEAST_LIFT)
         return Judgement(scores, embedding)
 

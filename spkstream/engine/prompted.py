@@ -111,16 +111,16 @@ class Prompter:
                 call.wrong_words = bool(spoken[slot] >= self._scorer.least_speech * FRAMES_PER_SECOND)
                 call.standing.state = "reject" if call.wrong_words else "listening"
 
-    def _sample(self, frame: int) -> int:
-        """The sample that brings the verdict on this frame."""
-        return int(frames_needed(frame) - 1) * HOP + self._length  # type: ignore[arg-type]
+    def _sample(self, frames: np.ndarray) -> np.ndarray:
+        """The samples that bring the verdicts on these frames."""
+        return (frames_needed(frames.astype(np.int64)) - 1) * HOP + self._length
 
     def _hear(
         self, slots: np.ndarray, offsets: np.ndarray, samples: np.ndarray, heard: np.ndarray, *, end: bool
     ) -> Iterator[News]:
         speech = self._ear.block(slots, offsets, samples, end=end).speech
         bounds, numbers, rows = speech.offsets.tolist(), speech.frames.tolist(), speech.features[self._stream]
-        loud = self._hangover.loud.tolist()
+        loud, ends = self._hangover.loud.tolist(), self._sample(speech.frames + self._pause).tolist()
         for slot, start, stop in zip(speech.slots.tolist(), bounds, bounds[1:], strict=False):
             attempt, is_due = self.waiting[slot], False
             if (stop := min(stop, start + MOST_PROMPTED_FRAMES - len(attempt.frames))) > start:
@@ -130,7 +130,7 @@ class Prompter:
                 span = attempt.frames[start - stop - 1 :]
                 may_pause = span[-1] - span[0] >= len(span) + self._pause - 1
                 is_due = may_pause or len(attempt.frames) % _CHECK_FRAMES < stop - start
-                attempt.pause_ends = self._sample(span[-1] + self._pause)
+                attempt.pause_ends = ends[stop - 1]
             paused = end or heard[slot] >= attempt.pause_ends
             if is_due or paused:
                 yield from self._follow(slot, attempt, paused)
@@ -157,7 +157,7 @@ class Prompter:
                 call.standing.state = "reject"
             is_over = call.standing.state != "listening"
             if at_pause or is_over:
-                yield News(slot, spoken, self._sample(frames[stop - 1] + self._pause * at_pause))
+                yield News(slot, spoken, int(self._sample(frames[stop - 1] + self._pause * at_pause)))
             if is_over:
                 del self.waiting[slot]
                 return

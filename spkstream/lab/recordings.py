@@ -18,6 +18,7 @@ _SPEAKER_SECONDS = 900
 _RECORDING_SECONDS = 60
 """A longer recording is cut here, and so loses its text."""
 _SAMPLED_SECONDS = 12
+_RECORDINGS_A_VOICE = 12
 _SPEAKERS_A_TASK = 10
 
 
@@ -40,10 +41,10 @@ def _read(path: Path) -> list[Recording]:
 
 @dataclass(frozen=True)
 class Recordings(Excerpts):
-    """It can stand in for `Excerpts`: a voice is then a speaker's recordings, the clean ones first."""
+    """It can stand in for `Excerpts`: a voice is then a speaker's recordings, as `voices` gives them."""
 
     def on_a_line(self, samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The HMMs learn from no copies of this kind, so their cohorts have none either."""
+        """`voices` has put some on a line already."""
         return samples
 
     def read(self, speakers: Sequence[Speaker], pool: Pool) -> float:
@@ -90,5 +91,13 @@ class Recordings(Excerpts):
         return self.count
 
     def voices(self, most: int | None = None) -> Iterator[list[np.ndarray]]:
-        for number in rng_for(self.seed, "order").permutation(self.count)[:most]:
-            yield [samples for samples, _ in [*self.clean(number), *self.copies(number)]]
+        """Some of each speaker's recordings: as they are, then degraded, then on an ordinary line.
+
+        In every third voice the first and the last change places, so that a cohort has voices of both kinds.
+        """
+        for turn, number in enumerate(rng_for(self.seed, "order").permutation(self.count)[:most].tolist()):
+            clean, copies = ([r.samples for r in found] for found in (self.clean(number), self.copies(number)))
+            step, rng = len(clean) // _RECORDINGS_A_VOICE + 1, rng_for(self.seed, "lines", number)
+            clean, copies = clean[::step], copies[::step]
+            lined = [Excerpts.on_a_line(self, samples, rng) for samples in clean] if copies else []
+            yield [*lined, *copies, *clean] if lined and turn % 3 == 2 else [*clean, *copies, *lined]

@@ -14,7 +14,6 @@ import numpy as np
 from spkstream.acoustic import em
 from spkstream.acoustic.gmm import Gmm
 from spkstream.acoustic.hmm.channel import fit_channels
-from spkstream.acoustic.hmm.hangover import Hangover
 from spkstream.acoustic.hmm.languages import lexicon_for
 from spkstream.acoustic.hmm.lexicon import Lexicon
 from spkstream.acoustic.hmm.listening import lattice_statistics
@@ -25,17 +24,20 @@ from spkstream.acoustic.hmm.training import Example, train_hmm
 from spkstream.engine.contracts import Arrays
 from spkstream.engine.streams import Ear, Stream
 from spkstream.errors import TrainingError, WordsError
-from spkstream.frontend.settings import HOP
 from spkstream.lab.progress import progress
 from spkstream.lab.recordings import Recordings
-from spkstream.lab.speakers import Speaker
+from spkstream.lab.speakers import Speaker, degrader
 from spkstream.lab.spill import Spill
+from spkstream.lab.train_perceptron import labelled_frames
 
 _LEAST_FRAMES = 1000
 _SAMPLES_A_FRAME = 100
 """Of speech, pauses counted in."""
 _CHANNEL_SPEAKERS, _CHANNEL_RECORDINGS, _CHANNEL_FRAMES, _CHANNEL_PIECES = 600, 5, 300, 5
 _RELEVANCE = 8
+_PERCEPTRON_SHARE = 4
+"""It learns from up to this many times the speech that the Gaussians do."""
+_TALKERS, _QUICK_CODECS = 64, ("ulaw", "alaw", "gsm")
 _GENDER_ITERATIONS = 6
 
 
@@ -93,23 +95,24 @@ def _examples(ear: Ear, recordings: Recordings, chosen: dict[int, list[_Transcri
                 yield from [Example(_features(ear, found[place].samples), words)] * times
 
 
-def _labelled(
-    hmm: Hmm, ear: Ear, recordings: Recordings, chosen: dict[int, list[_Transcript]], rng: np.random.Generator
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Frames with their classes. A degraded copy takes the clean recording's, and each repeat is another copy."""
-    [name] = ear.streams
-    for number in progress([*chosen], "alignments"):
-        clean, copies = recordings.clean(number), recordings.copies(number)
-        for place, words, times in chosen[number]:
-            heard = ear.recording(samples := clean[place].samples)
-            if (path := hmm.align(hmm.rotate(heard.padded(name)), hmm.speller.sequence(words))) is None:
-                continue
-            classes = np.zeros(samples.size // HOP + 1, np.int16)
-            classes[heard.speech.frames] = hmm.classes[path.states]
-            fresh = (recordings.degrade(samples, rng) for _ in range(times - 1))
-            for found in [heard, *map(ear.recording, [copies[place].samples, *fresh] if copies else ())]:
-                if found.seconds:
-                    yield hmm.rotate(found.padded(name))[:, : hmm.dimension], classes[found.speech.frames]
+def _perceptron(
+    hmm: Hmm,
+    ear: Ear,
+    recordings: Recordings,
+    chosen: dict[int, list[_Transcript]],
+    recipe: HmmRecipe,
+    rng: np.random.Generator,
+) -> Arrays:
+    def transcribed() -> Iterator[tuple[np.ndarray, list[str], int]]:
+        for number in progress([*chosen], "copies for the perceptron"):
+            clean = recordings.clean(number)
+            yield from ((clean[place].samples, words, copies * times) for place, words, times in chosen[number])
+
+    corpus, copies = recordings.recipe, recipe.copies
+    quick = corpus.model_copy(update={"codecs": [codec for codec in corpus.codecs if codec in _QUICK_CODECS]})
+    degrade = degrader(quick, recordings.sample(_TALKERS), recordings.noises) if corpus.degraded else None
+    labelled = labelled_frames(hmm, ear, transcribed(), degrade, rng)
+    return fit_perceptron(labelled, hmm.classes.max() + 1, recipe.passes, rng, progress)
 
 
 def _channels(hmm: Hmm, ear: Ear, recordings: Recordings, rank: int, rng: np.random.Generator) -> Arrays:
@@ -153,9 +156,10 @@ def with_hmm(
     del examples
     if recipe.channels:
         arrays = arrays | _channels(hmm, ear, recordings, recipe.channels, rng)
-    Hangover(ear.front, [stream.recipe.features])
-    labelled = _labelled(hmm, ear, recordings, chosen, rng)
-    arrays = arrays | fit_perceptron(labelled, hmm.classes.max() + 1, recipe.passes, rng, progress)
+    more = recipe.model_copy(update={"frames": _PERCEPTRON_SHARE * recipe.frames})
+    arrays = arrays | _perceptron(
+        hmm, ear, recordings, _transcripts(lexicon, recordings, speakers, more, rng)[0], recipe, rng
+    )
     return replace(stream, hmm_arrays=arrays)
 
 

@@ -58,7 +58,9 @@ def vowels(tmp_path_factory, cli):
     files = description.files | {"gate.npz": checksum(base / "gate.npz")}
     write_description(base, description.model_copy(update={"files": files}))
     changes = [f"streams.h.hmm={{language='other',lexicon='{folder / 'words.txt'}',channels=2,states=30}}"]
-    changes += ["corpus.degraded=0", "scorers.phrase.copies=0", "scorers.lattice.copies=0", "scorers.phrase.misfit=30"]
+    changes += ["streams.h.hmm={copies=2,passes=0.5}"]
+    changes += ["corpus.degraded=0", "scorers.phrase.copies=0", "scorers.phrase.misfit=30"]
+    changes += ["streams.h-a.gaussians=8", "streams.h-b.gaussians=8"]
     options = ["--extend", base, "--calibrate-on", folder / "held.tsv", "--leave-out", "new-*"]
     done = cli("train", folder / "train.tsv", *options, "--out", folder / "model", *(f"--set={c}" for c in changes))
     assert done.returncode == 0 and "warning" not in done.stderr, done.stderr

@@ -32,7 +32,7 @@ def free(vowels, engine, tmp_path):
 
 def test_extending_a_model_leaves_the_rest_as_it_was(vowels):
     old, new = vowels.base.description, vowels.model.description
-    added = {"stream-h.npz", "scorer-lattice.npz", "scorer-phrase.npz"}
+    added = {"stream-h.npz", "stream-h-a.npz", "stream-h-b.npz", "scorer-lattice.npz", "scorer-phrase.npz"}
 
     assert {name: new.files[name] for name in new.files.keys() - added} == {
         n: c for n, c in old.files.items() if n not in added
@@ -126,7 +126,11 @@ def test_both_studies_write_their_tables_and_plots(vowels, tmp_path):
 
 def test_a_stream_can_be_pooled_by_gender_and_warped(vowels, tmp_path):
     speakers, changes = read_speakers([vowels.folder / "held.tsv"]), ["corpus={degraded=0,speeds=[1],examples=2}"]
-    changes += ["streams.w={gaussians=16,by_gender=true,vtln=true}", "streams.h=false", "scorers.lattice=false"]
+    changes += [
+        "streams.w={gaussians=16,by_gender=true,vtln=true}",
+        "streams={h=false,h-a=false,h-b=false}",
+        "scorers.lattice=false",
+    ]
     changes += ["scorers.phrase=false", "scorers.gmm={streams=['w'],cohort=0}", "default=['gmm']"]
 
     model = Model(train(speakers, [], recipe_for("hmm", changes), tmp_path / "m", 0, Pool(), {}, vowels.base))

@@ -27,8 +27,8 @@ class Channels:
         self.directions, self._shape, self.rank = directions, shape, len(directions.scales)
 
     @cached_property
-    def _grams(self) -> np.ndarray:
-        return _gram(self.directions.unpack()[:, : np.prod(self._shape)].reshape(self.rank, *self._shape))
+    def _grams(self) -> Packed:
+        return pack(_gram(self.directions.unpack()[:, : np.prod(self._shape)].reshape(self.rank, *self._shape)))
 
     def evidence(self, statistics: np.ndarray) -> np.ndarray:
         """What statistics say of their line: (rank + 1, rank), a precision and a projection. It adds up."""
@@ -36,7 +36,7 @@ class Channels:
             return np.zeros((1, 0))
         counts = statistics.reshape(self._shape)[:, -1].ravel()
         seen = np.flatnonzero(counts > _NEGLIGIBLE)
-        precision = (counts[seen] @ self._grams[seen]).reshape(self.rank, -1)
+        precision = combine(self._grams.take(seen), counts[seen])[: self.rank**2].reshape(self.rank, -1)
         return np.vstack([precision, product(self.directions, pack_queries(statistics[None]))])
 
     def factors(self, evidence: np.ndarray, trust: float) -> np.ndarray:
@@ -50,10 +50,6 @@ class Channels:
         """How that line moves the means."""
         size = math.prod(self._shape)
         return combine(self.directions, factors)[:size] if self.rank else np.zeros(size, np.float32)
-
-    def offsets(self, statistics: np.ndarray, trust: float = _TRUST) -> np.ndarray:
-        """The likeliest shift of the means by the line, given one recording's statistics."""
-        return self.shift(self.factors(self.evidence(statistics), trust))
 
     def without(self, statistics: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """The statistics as they would be with the line's shift taken out of the frames."""

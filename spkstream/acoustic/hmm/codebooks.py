@@ -11,7 +11,7 @@ import numpy as np
 
 from spkstream.compiled import inner, kernel
 from spkstream.simd import LANES, exp, fma, load, log, maximum, splat, spread, store, total
-from spkstream.tiles import gather, new_tile, point_at_rows
+from spkstream.tiles import gather, point_at_rows
 
 NOBODY = np.zeros(0, np.float32)
 """In place of a speaker's row: the speaker-independent model."""
@@ -92,9 +92,10 @@ def _tile_shares(factors: np.ndarray, terms: int, tiles: np.ndarray, first: int,
 
 @kernel
 def _emissions(
-    model: Codebooks, features: np.ndarray, states: np.ndarray, speaker: np.ndarray, work: np.ndarray, out: np.ndarray
+    model: Codebooks, features: np.ndarray, states: np.ndarray, speaker: np.ndarray, out: np.ndarray
 ) -> None:
     (frames, width), terms = features.shape, 2 * (model.scales.shape[1] - 1)
+    work = np.empty(LANES * (LANES + 2 * width * (1 + min(_TILES, len(out)))), np.float32)
     shares, rest = work[: LANES * LANES], work[LANES * LANES :]
     factors, tiles = rest[: 2 * width * LANES], rest[2 * width * LANES :]
     starts = np.empty(LANES, np.int64)
@@ -144,9 +145,15 @@ def emissions(
     features = check_features(model, features)
     states = np.arange(len(model.books)) if states is None else states
     out = np.empty((-(-len(features) // LANES), states.size, LANES), np.float32)
-    work = new_tile(LANES + 2 * features.shape[1] * (1 + min(_TILES, len(out))))
-    _emissions(model, features, states, _check_speaker(model, speaker), work, out)
+    _emissions(model, features, states, _check_speaker(model, speaker), out)
     return out
+
+
+def held(scores: np.ndarray, emitted: np.ndarray, step: int) -> np.ndarray:
+    """The `emissions` of one frame in `step`, plus (those frames, states) scores, as emissions of every frame."""
+    rows = emitted.transpose(0, 2, 1).reshape(-1, emitted.shape[1])
+    rows[: len(scores)] += scores
+    return np.ascontiguousarray(rows.repeat(step, axis=0).reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1))
 
 
 @inner

@@ -110,8 +110,8 @@ def _cells(inventory: Inventory, arcs: np.ndarray, shares: np.ndarray, states: i
 
 
 @inner
-def _gains(z: np.ndarray, speaker: np.ndarray, book: int) -> object:
-    """Each Gaussian's likelihood ratio."""
+def _gains(z: np.ndarray, speaker: np.ndarray, book: int, most: float) -> object:
+    """Each Gaussian's likelihood ratio, with its log kept within `most` of zero."""
     even, odd, at = load(speaker, (book + 1) * z.size - LANES), splat(0.0), book * z.size
     rows = z.size // LANES - 1
     for d in range(0, rows - 1, 2):
@@ -119,7 +119,7 @@ def _gains(z: np.ndarray, speaker: np.ndarray, book: int) -> object:
         odd = fma(load(z, (d + 1) * LANES), load(speaker, at + (d + 1) * LANES), odd)
     if rows % 2:
         even = fma(load(z, (rows - 1) * LANES), load(speaker, at + (rows - 1) * LANES), even)
-    return exp(minimum(maximum(even + odd, splat(-_MOST_GAIN)), splat(_MOST_GAIN)))
+    return exp(minimum(maximum(even + odd, splat(-most)), splat(most)))
 
 
 @kernel
@@ -137,30 +137,35 @@ def rescore(
 
     Arcs keep their alignments. `features` begin at the lattice's first frame, and a row of -1 gives zero. Unless it
     is empty, `statistics` gains every arc's, weighted by its posterior.
+
+    The model may have several streams' mixtures `side_by_side`. A frame then has each stream's padded features in turn.
     """
     weights, claims = np.empty(arcs.size), np.flatnonzero(who >= 0)
     for i in range(arcs.size):
         weights[i] = scale * arcs[i]["weight"]
-    starts, states, occupancies, cell_of = _cells(inventory, arcs, posteriors(arcs, weights), model.books.size)
+    streams = features.shape[1] // ((model.scales.shape[1] + LANES - 1) // LANES * LANES)
+    count, rows = model.books.size // streams, features.reshape(-1, features.shape[1] // streams)
+    starts, states, occupancies, cell_of = _cells(inventory, arcs, posteriors(arcs, weights), count)
     z, nobody = np.empty(model.scales.shape[1] * LANES, np.float32), np.zeros(0, np.float32)
     ratios, gains = np.ones(states.size * claims.size + LANES, np.float32), np.empty(claims.size * LANES, np.float32)
-    seen = np.full(len(model.scales), -1)
-    for t in range(starts.size - 1):
+    seen, most = np.full(len(model.scales), -1), np.float32(_MOST_GAIN / streams)
+    for row in range((starts.size - 1) * streams):
+        t, first = row // streams, row % streams * count
         for lead in range(starts[t], starts[t + 1]):
-            book = model.books[states[lead]]
+            book = model.books[first + states[lead]]
             if seen[book] == t:
                 continue
             seen[book] = t
-            shares, occupied = standardise(model, book, features, t, nobody, z)[0], splat(0.0)
+            shares, occupied = standardise(model, book, rows, row, nobody, z)[0], splat(0.0)
             for claim in range(claims.size):
-                store(gains, claim * LANES, _gains(z, speakers[who[claims[claim]]], book))
+                store(gains, claim * LANES, _gains(z, speakers[who[claims[claim]]], book, most))
             for cell in range(lead, starts[t + 1]):
-                if model.books[states[cell]] == book:
-                    within = shares * load(model.weights, states[cell] * LANES)
+                if model.books[first + states[cell]] == book:
+                    within = shares * load(model.weights, (first + states[cell]) * LANES)
                     within = maximum(within / splat(total(within) + np.float32(1e-30)), splat(1e-15))
                     occupied = fma(within, splat(occupancies[cell]), occupied)
                     for claim in range(claims.size):
-                        ratios[cell * claims.size + claim] = total(within * load(gains, claim * LANES))
+                        ratios[cell * claims.size + claim] *= total(within * load(gains, claim * LANES))
             if statistics.size:
                 add_frame(z, occupied, book, statistics)
     for at in range(0, ratios.size - LANES, LANES):
@@ -178,10 +183,15 @@ def rescore(
     return out
 
 
-def alignment(inventory: Inventory, arc: np.void) -> np.ndarray:
-    """The state of each of an arc's frames."""
-    moves = (int(arc["moves"]) >> step & 1 for step in range(arc["end"] - arc["start"]))
-    return inventory.states[inventory.offsets[arc["label"]] + np.cumsum([*moves])]
+def states_along(inventory: Inventory, path: np.ndarray) -> np.ndarray:
+    """The state of each frame of some arcs. A gap counts as silence."""
+    lengths = path["end"] - path["start"]
+    arcs = np.repeat(np.arange(path.size), lengths)
+    firsts = (np.cumsum(lengths) - lengths)[arcs]
+    moved = np.cumsum(
+        path["moves"][arcs] >> (np.arange(arcs.size) - firsts).astype(np.uint64) & np.uint64(1), dtype=int
+    )
+    return inventory.states[inventory.offsets[np.maximum(path["label"], 0)][arcs] + moved - moved[firsts]]
 
 
 def best_path(arcs: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from spkstream.acoustic.hmm.lattice import ARC, Inventory, rescore
 from spkstream.acoustic.hmm.model import Hmm
 from spkstream.acoustic.hmm.settings import Search
 from spkstream.compiled import grown, kernel, offsets_of
+from spkstream.simd import padded
 
 _PIECE = 256
 """Frames whose emissions are held at once. More would leave the cache."""
@@ -70,17 +71,21 @@ def _room(frames: int) -> np.ndarray:
 
 
 class Lattices:
-    """Each call is a slot. It holds a window of frames, its tokens and arcs, and what has settled as statistics."""
+    """Each call is a slot. It holds a window of frames, its tokens and arcs, and what has settled as statistics.
 
-    def __init__(self, hmm: Hmm, search: Search) -> None:
+    `hmm` decodes, and the arcs are rescored by `model`: its own codebooks, or its states' on other streams.
+    """
+
+    def __init__(self, hmm: Hmm, search: Search, model: Codebooks) -> None:
+        self._model, streams = model, model.books.size // hmm.codebooks.books.size
         self._hmm, self._network, self._scale = hmm, hmm.network(search), search.acoustic_scale
         self._tokens, self._work, self._arcs = (
             decoder.new_tokens(self._network, 0),
             decoder.new_work(self._network),
             _room(0),
         )
-        self._held = np.zeros((0, WINDOW, hmm.width), np.float32)
-        self._statistics = np.zeros((0, hmm.row_size), np.float32)
+        self._held = np.zeros((0, WINDOW, streams * padded(model.scales.shape[1])), np.float32)
+        self._statistics = np.zeros((0, model.scales.size), np.float32)
 
     def reserve(self, capacity: int) -> None:
         self._tokens = Tokens(*(grown(rows, capacity) for rows in self._tokens))
@@ -90,18 +95,23 @@ class Lattices:
         decoder.restart(self._network, self._tokens, slot)
         self._statistics[slot] = 0
 
-    def hear(self, features: np.ndarray, runs: Runs, speakers: np.ndarray, who: np.ndarray) -> np.ndarray:
-        """Take runs of a stream's features. For what settles, return each claim's log ratio, then its frames."""
+    def hear(
+        self, features: np.ndarray, rescored: np.ndarray, runs: Runs, speakers: np.ndarray, who: np.ndarray
+    ) -> np.ndarray:
+        """Take runs of frames, as the HMM's stream has them and as the model takes them.
+
+        For what settles, return each claim's log ratio, then its frames.
+        """
         hmm, sizes, who = self._hmm, runs.stops - runs.starts, np.require(who, np.int64, ["C", "W"])
         bounds, out = offsets_of(sizes), np.zeros((len(who), who.shape[1] + 1))
         rows, slots = np.arange(bounds[-1]) + np.repeat(runs.starts - bounds[:-1], sizes), runs.targets.astype(np.int64)
-        fixed = hmm.codebooks, hmm.inventory, self._network, self._scale, self._tokens, self._held, self._statistics
+        fixed = self._model, hmm.inventory, self._network, self._scale, self._tokens, self._held, self._statistics
         for first in range(0, rows.size, _PIECE):
-            piece = hmm.rotate(features[rows[first : first + _PIECE]])
+            piece = hmm.rotate(features[chosen := rows[first : first + _PIECE]])
             within = slice(bounds.searchsorted(first, "right") - 1, bounds[:-1].searchsorted(first + len(piece)))
             edges = np.clip(bounds[within.start : within.stop + 1] - first, 0, len(piece))
             scores, parts = emissions(hmm.codebooks, piece), Runs(edges[:-1], edges[1:], slots[within])
-            _hear(*fixed, piece, scores, parts, speakers, who[within], self._work, self._arcs, out[within])
+            _hear(*fixed, rescored[chosen], scores, parts, speakers, who[within], self._work, self._arcs, out[within])
         return out
 
     def drain(self, slot: int) -> np.ndarray:
@@ -112,11 +122,11 @@ class Lattices:
 
     def pending(self, slot: int, speakers: np.ndarray, who: np.ndarray) -> tuple[np.ndarray, int, np.ndarray]:
         """Were the call to end now: the further log ratios and frames, and their statistics."""
-        hmm, statistics = self._hmm, np.zeros(self._hmm.row_size, np.float32)
+        hmm, statistics = self._hmm, np.zeros(self._model.scales.size, np.float32)
         if not (arcs := self._arcs[: _unsettled(self._network, self._tokens, slot, self._arcs)]).size:
             return np.zeros(who.size), 0, statistics
         who, frames = np.require(who, np.int64, ["C", "W"]), arcs["end"][-1] - self._tokens.calls["origin"][slot]
-        ratios = rescore(hmm.codebooks, hmm.inventory, arcs, self._held[slot], self._scale, speakers, who, statistics)
+        ratios = rescore(self._model, hmm.inventory, arcs, self._held[slot], self._scale, speakers, who, statistics)
         return ratios, int(frames), statistics
 
 
@@ -132,11 +142,17 @@ def decode(hmm: Hmm, search: Search, features: np.ndarray, speaker: np.ndarray =
     return np.concatenate([*parts, out[: _unsettled(network, tokens, 0, out)]])
 
 
-def lattice_statistics(hmm: Hmm, search: Search, features: np.ndarray, arcs: np.ndarray | None = None) -> np.ndarray:
-    """The statistics of rotated features, over all arcs of their lattice by their posteriors."""
-    statistics = np.zeros(hmm.row_size, np.float32)
-    if (arcs := decode(hmm, search, features) if arcs is None else arcs).size:
-        rescore(
-            hmm.codebooks, hmm.inventory, arcs, features, search.acoustic_scale, _NO_SPEAKERS, _NO_CLAIMS, statistics
-        )
+def arc_statistics(
+    model: Codebooks, inventory: Inventory, arcs: np.ndarray, features: np.ndarray, scale: float
+) -> np.ndarray:
+    """The statistics over all arcs, by their posteriors."""
+    statistics = np.zeros(model.scales.size, np.float32)
+    if arcs.size:
+        rescore(model, inventory, arcs, features, scale, _NO_SPEAKERS, _NO_CLAIMS, statistics)
     return statistics
+
+
+def lattice_statistics(hmm: Hmm, search: Search, features: np.ndarray, arcs: np.ndarray | None = None) -> np.ndarray:
+    """Those of rotated features, on the HMM's own Gaussians."""
+    arcs = decode(hmm, search, features) if arcs is None else arcs
+    return arc_statistics(hmm.codebooks, hmm.inventory, arcs, features, search.acoustic_scale)

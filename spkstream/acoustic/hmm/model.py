@@ -5,20 +5,19 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from spkstream.acoustic.hmm.adaptation import RegressionTree, adapted_shifts
 from spkstream.acoustic.hmm.channel import Channels
-from spkstream.acoustic.hmm.codebooks import NOBODY, Codebooks, along, emissions
+from spkstream.acoustic.hmm.codebooks import NOBODY, along, emissions
 from spkstream.acoustic.hmm.decoder import Network, network_of
 from spkstream.acoustic.hmm.graph import MOST_CELLS, Chain, Graph, Path, viterbi
 from spkstream.acoustic.hmm.lattice import Inventory
 from spkstream.acoustic.hmm.lexicon import SILENCE, Lexicon, Pronunciation, Syllable
+from spkstream.acoustic.hmm.mixtures import Mixtures
 from spkstream.acoustic.hmm.perceptron import Perceptron
 from spkstream.acoustic.hmm.settings import Search
 from spkstream.acoustic.hmm.tying import POSITIONS, Tree, contexts_of
 from spkstream.acoustic.packed import Packed, packed_width
 from spkstream.compiled import offsets_of
 from spkstream.frontend.affine import Affine
-from spkstream.simd import LANES, padded
 
 Arrays = dict[str, np.ndarray]
 _PAUSE: Pronunciation = ((SILENCE,),)
@@ -53,39 +52,29 @@ class Speller:
         return Graph.of([Chain(0, 0, self.pause), *spoken])
 
 
-class Hmm:
+class Hmm(Mixtures):
     """Made from the arrays that a model keeps. It is safe to share between threads."""
 
     def __init__(self, language: str, arrays: Mapping[str, np.ndarray]) -> None:
-        self.arrays = arrays
         self.lexicon = Lexicon(language, arrays["phones"].tobytes().decode().split(), arrays["lexicon"].tobytes())
         self.tree = Tree(arrays["questions"], arrays["tree"])
-        means, variances, weights, books, stays = map(
-            arrays.__getitem__, ("means", "variances", "weights", "books", "stays")
-        )
-        count, _, self.dimension = means.shape
-        self.width = padded(self.dimension + 1)
+        books, stays = arrays["books"], arrays["stays"]
+        self.tree.check(len(self.lexicon.phones), books.size)
+        self.speller = Speller(self.lexicon, self.states)
+        super().__init__(arrays, self.speller.pause)
         directions = Packed(arrays["channels.values"], arrays["channels.scales"])
-        self.row_size = count * (self.dimension + 1) * LANES
-        shapes = {"variances": means.shape, "weights": (books.size, LANES), "stays": books.shape}
-        shapes |= {"means": (count, LANES, self.dimension), "rotation": (self.dimension, self.dimension)}
-        shapes |= {
-            "occupancies": (count, LANES),
-            "channels.values": (len(directions.scales), packed_width(self.row_size)),
-        }
+        shapes = {"stays": books.shape, "rotation": (self.dimension, self.dimension)}
+        shapes |= {"channels.values": (len(directions.scales), packed_width(self.row_size))}
         if wrong := [name for name, shape in shapes.items() if arrays[name].shape != shape]:
             raise ValueError(f"the HMM's {wrong[0]} have the wrong shape")
-        if min(variances.min(), weights.min(), stays.min(), 1 - stays.max()) <= 0 or directions.values.dtype != np.int8:
-            raise ValueError("a variance or a probability of the HMM is out of range")
-        if books.min() < 0 or books.max() >= count or not 0 <= arrays["syllables"].max() < len(self.lexicon.phones):
-            raise ValueError("the HMM names a codebook or a phone that it does not have")
-        self.tree.check(len(self.lexicon.phones), books.size)
-        self.codebooks = Codebooks.of(means, variances, weights, books)
+        if min(stays.min(), 1 - stays.max()) <= 0 or directions.values.dtype != np.int8:
+            raise ValueError("a probability of the HMM is out of range")
+        if not 0 <= arrays["syllables"].max() < len(self.lexicon.phones):
+            raise ValueError("the HMM names a phone that it does not have")
         self.channels = Channels(directions, self.codebooks.scales.shape)
         self.transitions = np.log(np.column_stack([stays, 1 - stays]).astype(np.float64))
         self.rotate = Affine.of(arrays["rotation"], width=self.width)
         """A stream's features to the HMM's own, by its MLLT."""
-        self.speller = Speller(self.lexicon, self.states)
         self.network: Callable[[Search], Network] = lru_cache(8)(
             lambda search: network_of(self.inventory, self.transitions, search)
         )
@@ -106,13 +95,6 @@ class Hmm:
         return Inventory(flat, offsets_of([*map(len, states)]), priors)
 
     @cached_property
-    def regression_tree(self) -> RegressionTree:
-        means, variances = (
-            self.arrays[name].reshape(-1, self.dimension).astype(float) for name in ("means", "variances")
-        )
-        return RegressionTree(means, np.sqrt(variances), self.arrays["occupancies"].ravel())
-
-    @cached_property
     def classes(self) -> np.ndarray:
         """Each state's class in the perceptron. Silence's is 0."""
         return np.maximum(self.tree.roots() - POSITIONS + 1, 0)
@@ -120,11 +102,6 @@ class Hmm:
     @cached_property
     def perceptron(self) -> Perceptron:
         return Perceptron(self.arrays, self.dimension, self.classes)
-
-    @cached_property
-    def silent(self) -> np.ndarray:
-        """Which codebooks are silence's."""
-        return np.isin(np.arange(len(self.codebooks.scales)), self.codebooks.books[self.speller.pause])
 
     def align(self, features: np.ndarray, graph: Graph, speaker: np.ndarray = NOBODY) -> Path | None:
         """Force rotated features through a graph. None if they are too few for it, or the job is too large."""
@@ -146,33 +123,3 @@ class Hmm:
         own, copied = sum(recordings, nothing), sum(copies, nothing)
         own_frames, copied_frames = (float(found.reshape(shape)[:, -1].sum()) for found in (own, copied))
         return own + copied * (weight * own_frames / max(copied_frames, own_frames, 1))
-
-    def speaker(
-        self,
-        statistics: np.ndarray,
-        method: str,
-        relevance: float,
-        channel_frames: float = 0,
-        length: float = 0,
-        shrink: float = 0,
-    ) -> np.ndarray:
-        """The row of the speaker who has these statistics. Silence is not adapted: it is the room's, not the voice's.
-
-        Shifts that a line could explain, in a call of `channel_frames` frames, are taken out. With `shrink`, a
-        Gaussian's shift is divided by sqrt(1 + shrink * its squared length over the mean of those), so that no few
-        sounds decide. With a `length`, the shifts are then scaled to that root mean square distance.
-        """
-        model, silent = self.codebooks, np.repeat(self.silent, LANES)[:, None]
-        shifts = adapted_shifts(self.regression_tree, model.by_gaussian(statistics) * ~silent, method, relevance)
-        if channel_frames:
-            typical = model.speaker(shifts).reshape(model.scales.shape)
-            typical[:, -1] = 1
-            typical *= channel_frames * (self.arrays["occupancies"].reshape(-1, 1) * ~silent).reshape(-1, 1, LANES)
-            shifts = shifts - model.by_gaussian(self.channels.offsets(typical.ravel()))[:, :-1]
-        shifts = shifts * ~silent
-        if shrink:
-            squares = (shifts**2).sum(axis=1, keepdims=True)
-            shifts /= np.sqrt(1 + shrink * squares / (squares[~silent].mean() + 1e-12))
-        if length:
-            shifts *= length / (np.sqrt(self.arrays["occupancies"].ravel() @ (shifts**2).sum(axis=1)) + 1e-9)
-        return model.speaker(shifts)

@@ -27,8 +27,10 @@ class HmmRecipe(Settings):
     """How many directions of channel and noise to learn."""
     frames: int = Field(2_500_000, ge=1000)
     """The most frames to train on."""
-    passes: float = Field(2.5, gt=0, le=100)
-    """How often the perceptron of the word check goes over its frames."""
+    copies: int = Field(6, ge=1, le=20)
+    """How many altered copies of each recording the perceptron of the word check learns from."""
+    passes: float = Field(2, gt=0, le=100)
+    """How often it goes over their frames."""
     emphasis: dict[str, Annotated[float, Field(ge=0, le=20)]] = {}  # noqa: RUF012
     """How many times the speech of some speakers counts, by a pattern of their names such as `native-*`."""
 
@@ -39,7 +41,7 @@ class Search(Settings):
     tokens: int = Field(3, ge=1, le=MOST_TOKENS)
     """Kept in each state, each from another predecessor."""
     beam: float = Field(30, gt=0)
-    active: int = Field(64, ge=4, le=2048)
+    active: int = Field(32, ge=4, le=2048)
     """The most states alive in a frame."""
     lattice_beam: float = Field(12, ge=0)
     """With 0, the lattice is the best path alone."""

@@ -14,7 +14,7 @@ import numpy as np
 from spkstream.acoustic.hmm.codebooks import NOBODY, Codebooks, along, emissions
 from spkstream.acoustic.hmm.graph import MOST_CELLS, Graph, viterbi
 from spkstream.acoustic.hmm.lexicon import SILENCE, Lexicon, Syllable
-from spkstream.acoustic.hmm.model import Arrays, Speller
+from spkstream.acoustic.hmm.model import Arrays, Hmm, Speller
 from spkstream.acoustic.hmm.settings import HmmRecipe
 from spkstream.acoustic.hmm.tying import POSITIONS, Context, contexts_of, grow_tree
 from spkstream.acoustic.mllt import Scatter
@@ -46,8 +46,8 @@ class Example(NamedTuple):
 @dataclass
 class _Utterance:
     features: np.ndarray
-    graph: Graph
-    """Its states are numbers of contexts."""
+    graph: Graph | None
+    """Its states are numbers of contexts. With none, the alignment is given."""
     contexts: np.ndarray | None
     """By frame, as last aligned."""
 
@@ -67,6 +67,12 @@ class _Mixtures:
     def flat(cls, books: np.ndarray, table: np.ndarray, dimension: int) -> "_Mixtures":
         shape = books.max() + 1, 1, dimension
         return cls(np.zeros(shape), np.ones(shape), np.ones((books.size, 1)), books, np.full(books.size, 0.6), table)
+
+    def arrays(self) -> Arrays:
+        assert self.occupancies is not None
+        floats = {"means": self.means, "variances": self.variances, "weights": self.weights}
+        floats["occupancies"] = self.occupancies / self.occupancies.sum()
+        return {name: array.astype(np.float32) for name, array in floats.items()} | {"books": self.books}
 
     def split(self, rng: np.random.Generator) -> None:
         step = 0.2 * np.sqrt(self.variances) * rng.choice([-1, 1], self.means.shape)
@@ -104,6 +110,7 @@ class _Mixtures:
         model = Codebooks.of(self.means, self.variances, self.weights, self.books)
         transitions = np.log(np.column_stack([self.stays, 1 - self.stays]))
         for utterance in utterances:
+            assert utterance.graph is not None
             graph, features = utterance.graph.mapped(self.table), utterance.features
             path = viterbi(graph, transitions, emissions(model, features, graph.states), len(features))
             utterance.contexts = path and utterance.graph.states[utterance.graph.nodes[path.nodes]]
@@ -206,12 +213,10 @@ def train_hmm(
         mixtures.grow(LANES, utterances, rng)
 
     syllables, priors = _free_loop(lexicon, examples, recipe.syllables)
-    assert mixtures.occupancies is not None
-    floats = {name: getattr(mixtures, name) for name in ("means", "variances", "weights", "stays")}
-    floats |= {"occupancies": mixtures.occupancies / mixtures.occupancies.sum(), "rotation": rotation, "priors": priors}
+    floats = {"stays": mixtures.stays, "rotation": rotation, "priors": priors}
     values, scales = pack(np.zeros((0, (books.max() + 1) * (dimension + 1) * LANES)))
     return {name: array.astype(np.float32) for name, array in floats.items()} | {
-        "books": books,
+        **mixtures.arrays(),
         "questions": tree.questions,
         "tree": tree.nodes,
         "syllables": syllables,
@@ -220,3 +225,22 @@ def train_hmm(
         "channels.values": values,
         "channels.scales": scales,
     }
+
+
+def fit_further(
+    hmm: Hmm, aligned: Sequence[tuple[np.ndarray, np.ndarray]], dimension: int, groups: int, rng: np.random.Generator
+) -> Arrays:
+    """`Mixtures` for the HMM's states on another stream, from its padded features and their states.
+
+    Silence has one codebook. The other states share at most `groups`, by how alike they sound.
+    """
+    from scipy.cluster.hierarchy import cut_tree, linkage
+
+    spoken, arrays = hmm.classes > 0, hmm.arrays
+    centres = np.einsum("sk,skd->sd", arrays["weights"], arrays["means"][arrays["books"]])[spoken]
+    books = np.zeros(spoken.size, np.int64)
+    books[spoken] = 1 + cut_tree(linkage(centres, "ward"), min(groups, len(centres)))[:, 0]
+    mixtures = _Mixtures.flat(books, np.arange(books.size), dimension)
+    mixtures.grow(LANES, utterances := [_Utterance(features, None, states) for features, states in aligned], rng)
+    mixtures.grow(LANES, utterances, rng)
+    return mixtures.arrays()

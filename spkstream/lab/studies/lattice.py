@@ -1,4 +1,4 @@
-"""The syllable-lattice paper's experiments. As there, scores are raw: no cohort, degraded copies or eigenchannels."""
+"""The syllable-lattice paper's experiments. As there, scores are raw, on the HMM's own Gaussians."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -54,7 +54,7 @@ class _Person:
 
 
 def _with_hmm(folder: Path, work: Callable[..., T], items: Sequence[tuple]) -> list[T]:
-    [stream] = Model(folder).member("lattice").scorer.streams.values()
+    [stream, *_] = Model(folder).member("lattice").scorer.streams.values()
     return [work(stream.hmm, *item) for item in items]
 
 
@@ -101,7 +101,7 @@ def _count_errors(
 class _Study:
     def __init__(self, model: Model, speakers: Sequence[Speaker], protocol: Protocol, pool: Pool) -> None:
         member, self._folder, self._pool = model.member("lattice"), model.folder, pool
-        [(self._name, stream)], self._settings = member.scorer.streams.items(), member.scorer.settings
+        [(self._name, stream), *_], self._settings = member.scorer.streams.items(), member.scorer.settings
         self._hmm, self._protocol, self.search = stream.hmm, protocol, self._settings.search
         self._labels = {syllable: label for label, syllable in enumerate(self._hmm.syllables)}
         self.gmm = model.member("gmm-ubm") if "gmm-ubm" in model.recipe.scorers else None

@@ -73,4 +73,5 @@ def test_eigenchannels_find_the_shift_that_a_line_caused():
     training = np.array([recording()[0] for _ in range(400)])
     channels, (statistics, offsets) = fit_channels(lambda: np.split(training, 4), shape, 2, rng), recording()
 
-    assert np.linalg.norm(channels.offsets(statistics) - offsets) < 0.2 * np.linalg.norm(offsets)
+    found = channels.shift(channels.factors(channels.evidence(statistics), 0.4))
+    assert np.linalg.norm(found - offsets) < 0.2 * np.linalg.norm(offsets)

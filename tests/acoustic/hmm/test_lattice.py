@@ -8,10 +8,12 @@ from scipy.special import logsumexp
 from spkstream.acoustic.adapt import Runs
 from spkstream.acoustic.hmm.codebooks import along, emissions
 from spkstream.acoustic.hmm.graph import Chain, Graph, viterbi
-from spkstream.acoustic.hmm.lattice import ARC, GAP, alignment, best_path, fewest_errors, forward, posteriors
+from spkstream.acoustic.hmm.lattice import ARC, GAP, best_path, fewest_errors, forward, posteriors, states_along
 from spkstream.acoustic.hmm.listening import Lattices, decode, lattice_statistics
+from spkstream.acoustic.hmm.mixtures import Mixtures, side_by_side
 from spkstream.acoustic.hmm.settings import Search
 from spkstream.acoustic.hmm.slf import slf_lines
+from spkstream.acoustic.hmm.training import fit_further
 
 WIDE = Search(beam=200, active=200, lattice_beam=25)
 
@@ -64,7 +66,7 @@ def test_token_passing_finds_the_path_that_viterbi_does(toy, tokens):
     path = best_path(decode(hmm, search, features))
 
     assert path["weight"].sum() == pytest.approx(expected.log_likelihood, abs=0.01)
-    assert np.concatenate([alignment(hmm.inventory, arc) for arc in path]).tolist() == expected.states.tolist()
+    assert states_along(hmm.inventory, path).tolist() == expected.states.tolist()
 
 
 def test_more_tokens_give_a_richer_lattice_whose_arcs_hold_their_alignments_likelihoods(toy):
@@ -73,7 +75,7 @@ def test_more_tokens_give_a_richer_lattice_whose_arcs_hold_their_alignments_like
 
     assert lattices[0].size < lattices[1].size < lattices[2].size
     for arc in lattices[2][::7]:
-        states = alignment(hmm.inventory, arc)
+        states = states_along(hmm.inventory, np.array([arc]))
         moving = hmm.transitions[states, np.append(np.diff(states) != 0, True).astype(int)].sum()
         prior = WIDE.grammar_scale * hmm.inventory.log_probabilities[arc["label"]]
         acoustic = along(hmm.codebooks, features[arc["start"] : arc["end"]], states).sum()
@@ -87,12 +89,12 @@ def test_clean_speech_is_recognised(toy):
     assert heard.replace("-", "") == "".join(words)
 
 
-def stream(lattices, features, speakers, sizes, slot=0):
+def stream(lattices, features, rescored, speakers, sizes, slot=0):
     who, total, at = np.arange(len(speakers))[None], 0, 0
     lattices.reset(slot)
     for size in itertools.cycle(sizes):
         runs = Runs(*np.array([[at], [at := min(at + size, len(features))], [slot]]))
-        total = total + lattices.hear(features, runs, speakers, who)[0]
+        total = total + lattices.hear(features, rescored, runs, speakers, who)[0]
         ratios, frames, statistics = lattices.pending(slot, speakers, who[0])
         if at == len(features):
             return total + np.append(ratios, frames), statistics + lattices.drain(slot)
@@ -104,7 +106,7 @@ def test_the_streamed_score_is_the_whole_lattices(toy, sizes):
     rng, rotated = np.random.default_rng(0), toy.hmm.rotate(features)
     speakers = np.array([hmm.codebooks.speaker(rng.normal(0, 0.2, (hmm.row_size // 6, 5))) for _ in range(2)])
     arcs, expected = decode(hmm, search, rotated), []
-    cells = [(rotated[arc["start"] : arc["end"]], alignment(hmm.inventory, arc)) for arc in arcs]
+    cells = [(rotated[arc["start"] : arc["end"]], states_along(hmm.inventory, np.array([arc]))) for arc in arcs]
     for speaker in speakers:
         gains = np.array(
             [along(hmm.codebooks, *cell, speaker).sum() - along(hmm.codebooks, *cell).sum() for cell in cells]
@@ -113,10 +115,10 @@ def test_the_streamed_score_is_the_whole_lattices(toy, sizes):
         expected.append((sums[0] - sums[1]) / search.acoustic_scale)
     shares = posteriors(arcs, search.acoustic_scale * arcs["weight"])
     occupied = sum(share * hmm.statistics(*cell) for share, cell in zip(shares, cells, strict=True))
-    lattices = Lattices(hmm, search)
+    lattices = Lattices(hmm, search, hmm.codebooks)
     lattices.reserve(1)
 
-    found, statistics = stream(lattices, features, speakers, sizes)
+    found, statistics = stream(lattices, features, rotated, speakers, sizes)
 
     assert len(features) > 500 and arcs.size > 2 * best_path(arcs).size
     np.testing.assert_allclose(found, [*expected, arcs["end"][-1]], atol=0.02)
@@ -124,17 +126,43 @@ def test_the_streamed_score_is_the_whole_lattices(toy, sizes):
     np.testing.assert_allclose(statistics, lattice_statistics(hmm, search, rotated), atol=0.01)
 
 
+def test_on_further_streams_the_likelihood_ratios_multiply(toy):
+    hmm, features, search, rng = toy.hmm, speech(toy, 60, 4), Search(), np.random.default_rng(0)
+    arcs, scale = decode(hmm, search, hmm.rotate(features)), search.acoustic_scale
+    states, further = states_along(hmm.inventory, best_path(arcs)), [np.tanh(features), np.abs(features)]
+    fitted = (
+        fit_further(hmm, [(x[: states.size], states)], 5, groups, rng)
+        for x, groups in zip(further, (2, 3), strict=True)
+    )
+    streams = [Mixtures(arrays, hmm.speller.pause) for arrays in fitted]
+    rows, gains = [m.codebooks.speaker(rng.normal(0, 0.2, (m.row_size // 6, 5))) for m in streams], np.zeros(arcs.size)
+    for mixtures, x, row in zip(streams, further, rows, strict=True):
+        for i, arc in enumerate(arcs):
+            cell = mixtures.codebooks, x[arc["start"] : arc["end"]], states_along(hmm.inventory, arcs[i : i + 1])
+            gains[i] += along(*cell, row).sum() - along(*cell).sum()
+    sums = [forward(arcs, scale * (arcs["weight"] + change))[-1] for change in (gains, 0)]
+    lattices = Lattices(hmm, search, side_by_side(streams))
+    lattices.reserve(1)
+
+    (ratio, _), _ = stream(lattices, features, np.hstack(further), np.concatenate(rows)[None], [37])
+
+    assert [m.silent.tolist() for m in streams] == [[True, False, False], [True, False, False, False]]
+    assert ratio == pytest.approx((sums[0] - sums[1]) / scale, abs=0.05)
+
+
 def test_calls_in_one_block_do_not_affect_each_other(toy):
     hmm, calls = toy.hmm, [speech(toy, words, words) for words in (9, 14, 30)]
     speakers = hmm.codebooks.speaker(np.full((hmm.row_size // 6, 5), 0.1))[None]
-    lattices, who = Lattices(hmm, Search()), np.zeros((3, 1), np.int64)
+    lattices, who = Lattices(hmm, Search(), hmm.codebooks), np.zeros((3, 1), np.int64)
     lattices.reserve(3)
-    alone = [stream(lattices, call, speakers, [10_000])[0] for call in calls]
+    alone = [stream(lattices, call, hmm.rotate(call), speakers, [10_000])[0] for call in calls]
     bounds, slots = np.cumsum([0, *map(len, calls)]), np.array([2, 0, 1])
     for slot in slots:
         lattices.reset(slot)
 
-    settled = lattices.hear(np.concatenate(calls), Runs(bounds[:-1], bounds[1:], slots), speakers, who)
+    settled = lattices.hear(
+        joined := np.concatenate(calls), hmm.rotate(joined), Runs(bounds[:-1], bounds[1:], slots), speakers, who
+    )
 
     rest = [np.append(*lattices.pending(slot, speakers, who[0])[:2]) for slot in slots]
     np.testing.assert_allclose(settled + rest, alone, atol=1e-6)
