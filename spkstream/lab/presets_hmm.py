@@ -36,7 +36,7 @@ HMM_PRESETS: dict[str, dict[str, Any]] = {
                 "gaussians": 1024,
                 "posterior_scale": 1,
                 "by_gender": True,
-                "hmm": {"codebooks": "state", "states": 400, "channels": 0},
+                "hmm": {"codebooks": "state", "states": 400, "channels": 0, "copies": 1, "passes": 0.1},
             }
         },
         "scorers": {
