@@ -1,7 +1,8 @@
 """`lattice` on trial lists, against 1-best scoring and in fusion: `python benchmarks/lattice_accuracy.py FOLDER...`.
 
 A folder has enroll.tsv, test.tsv and trials.tsv. A fusion is the mean of its scorers' `llr`, so nothing is fitted here.
-Each cell is the EER in percent, and minDCF.
+Each cell is the EER in percent, and minDCF. With `--without`, the EER follows once more, without the true calls of the
+speakers of those models.
 """
 
 import argparse
@@ -26,7 +27,9 @@ PAIRS = ("lattice", ONE_BEST), ("lattice + gmm-ubm", "gmm-ubm"), ("lattice + sup
 def members_of(model: Model) -> list[Member]:
     lattice = model.member("lattice")
     settings = lattice.scorer.settings.model_copy(update={"one_best": True, "adaptation": "mllr"})
-    baseline = replace(lattice, name=ONE_BEST, scorer=type(lattice.scorer)(settings, lattice.scorer.streams, lattice.scorer.arrays))
+    baseline = replace(
+        lattice, name=ONE_BEST, scorer=type(lattice.scorer)(settings, lattice.scorer.streams, lattice.scorer.arrays)
+    )
     return [baseline, *model.members(["lattice", "gmm-ubm", "supervector"])]
 
 
@@ -61,6 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--model")
+    parser.add_argument("--without", nargs="+", default=[], metavar="MODEL", help="names in enroll.tsv")
     parser.add_argument("--save", type=Path, help="a folder for each list's scores, as .npz")
     options = parser.parse_args()
     model, cache, columns = Model(options.model), {}, []
@@ -70,8 +74,14 @@ def main() -> None:
             np.savez(options.save / f"{folder.name}.npz", **scores)
         split = {name: (found[trials.is_target], found[~trials.is_target]) for name, found in scores.items()}
         columns.append({name: f"{100 * eer(*both):.2f} / {min_dcf(*both):.2f}" for name, both in split.items()})
+        speakers = trial_speakers(trials)
+        if options.without:
+            left_out = speakers[np.isin(np.array(trials.models)[trials.model_index], options.without), 0]
+            usual = trials.is_target & ~np.isin(speakers[:, 0], left_out)
+            for name, found in scores.items():
+                columns[-1][name] += f" ({100 * eer(found[usual], split[name][1]):.2f})"
         for first, second in PAIRS:
-            gap = compare(scores[first], scores[second], trials.is_target, trial_speakers(trials))["eer"]
+            gap = compare(scores[first], scores[second], trials.is_target, speakers)["eer"]
             low, high = 100 * np.array(gap.interval or (np.nan, np.nan))
             columns[-1][f"EER of {first}, less {second}"] = f"{100 * gap.value:+.2f} ({low:+.2f} to {high:+.2f})"
     print(f"| System | {' | '.join(folder.name for folder in options.folders)} |\n{'|---' * (1 + len(columns))}|")
