@@ -21,7 +21,7 @@ _ORDINARY_LIFT = 0.45
 """Only a lift above this is taken off. One voice's likeness to itself seldom gives more."""
 _CAUTION, _SPREAD, _MOST_SPREAD = 1.5, 1.6, 1.2
 """More than the mean lift is taken off, since the impostors who pass are those whom a channel lifts most."""
-_MOST_MISMATCH = 2.2
+_ORDINARY_MISMATCH, _MOST_MISMATCH = 0.4, 1.6
 _NAMES = tuple(f"channels.{name}" for name in ("values", "scales", "centre", "hidden", "output"))
 
 
@@ -34,9 +34,9 @@ def cues(test: np.ndarray, enrolled: np.ndarray) -> np.ndarray:
 
 
 def mismatch(test: np.ndarray, enrolled: np.ndarray) -> np.ndarray:
-    """How much further from clean speech a test lies than an enrolment, in logs. Shapes are as for `lift`."""
+    """How much further from clean speech a test lies than an enrolment, in logs and past the ordinary: (tests, n)."""
     t, e = (np.einsum("...i,...i", moments[..., 2:], moments[..., 2:]) + 1 for moments in (test, enrolled))
-    return np.clip(np.log(t[:, None] / e), 0, _MOST_MISMATCH)
+    return np.clip(np.log(t[:, None] / e) - _ORDINARY_MISMATCH, 0, _MOST_MISMATCH)
 
 
 class ChannelMap(NamedTuple):

@@ -25,13 +25,13 @@ PRESETS: dict[str, dict[str, Any]] = {
             "small-b": {"features": _DETAILED, "gaussians": 128, "posterior_scale": 1},
         },
         "scorers": {
-            "supervector": {"streams": ["a", "b"], "cohort": 440, "nearest": 80, "copies": 0.5, "mismatch": 0.35},
+            "supervector": {"streams": ["a", "b"], "cohort": 440, "nearest": 80, "copies": 0.5, "mismatch": 0.6},
             "gmm-ubm": {
                 "streams": ["small-a", "small-b"],
                 "relevance": 32,
                 "nuisance": 120,
                 "cohort": 320,
-                "mismatch": 0.35,
+                "mismatch": 0.6,
             },
             "gmm": {"streams": ["small-b"], "normalise": "none", "cohort": 0},
         },

@@ -18,7 +18,10 @@ _CHANNELS_A_VOICE = 3
 _SIMILAR = 0.2
 """A group comes from this share of the voices, around one of them."""
 _DAMAGE: tuple[tuple[Kind, ...], ...] = (
-    *[("handset",), ("handset", "codec"), KINDS] * 2,
+    ("handset",),
+    ("handset", "codec"),
+    KINDS,
+) * 2 + (
     ("codec",),
     ("noise",),
     ("room", "codec"),

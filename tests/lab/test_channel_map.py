@@ -18,8 +18,8 @@ def moments(*place):
 def test_only_a_call_that_is_worse_than_its_enrolment_has_a_mismatch():
     enrolled = np.stack([moments(), moments(1), moments(0, -2), moments(9)])
 
-    assert mismatch(moments(2)[None], enrolled[None])[0] == pytest.approx([np.log(5), np.log(2.5), 0, 0])
-    assert mismatch(moments(1e6)[None], enrolled[None]) == pytest.approx(np.full((1, 4), 2.2))
+    assert mismatch(moments(2)[None], enrolled[None])[0] == pytest.approx([np.log(5) - 0.4, np.log(2.5) - 0.4, 0, 0])
+    assert mismatch(moments(1e6)[None], enrolled[None]) == pytest.approx(np.full((1, 4), 1.6))
 
 
 def test_the_first_axes_are_those_that_channels_move_and_voices_do_not():
