@@ -110,7 +110,8 @@ def per_call(dev, arguments, folder):
 
 def accuracy(dev, arguments, folder):
     model, calls = Model(folder / "built" / "model"), Rehearsed(**np.load(folder / "rehearsed.npz"))
-    scorers, fitted, voiceprints = [*model.recipe.default, "onnx"], None, {}
+    scorers, voiceprints = [*model.recipe.default, "onnx"], {}
+    fitted = {share: [*fits(dev, model, calls, share)] for share in arguments.share}
     print("| Trials | System | EER % | without the odd two | minDCF | actDCF |\n" + "|---" * 6 + "|")
     for condition in CONDITIONS:
         trials, tests, claimed, callers = dev.condition(condition)
@@ -121,17 +122,19 @@ def accuracy(dev, arguments, folder):
             )
         scored = score_tests(model, scorers, [voiceprints[name] for name in trials.models], tests, trials, dev.pool)
         claimed, callers = claimed[trials.model_index], callers[trials.utt_index]
-        cheap, both, cascade = np.zeros((3, len(trials)))
-        for pair, first in (fitted := fitted or [*fits(dev, model, calls, FIRST_SHARE)]):
+        cheap, both = np.zeros((2, len(trials)))
+        cascades = {share: np.zeros(len(trials)) for share in fitted}
+        for share, pair, first in ((share, *fit) for share in fitted for fit in fitted[share]):
             rows = of_pair(dev, pair, claimed, callers)
             scores = {name: found[rows, None] for name, found in scored.by_scorer.items()}
             cheap[rows], both[rows] = (c.llr(scores, scored.seconds[rows])[:, 0] for c in (first, first.cascade.fused))
-            cascade[rows] = np.where(in_doubt(first, cheap[rows], RATE_OF_FALSE_ACCEPTS), both[rows], cheap[rows])
+            doubted = in_doubt(first, cheap[rows], RATE_OF_FALSE_ACCEPTS)
+            cascades[share][rows] = np.where(doubted, both[rows], cheap[rows])
         systems = {
             "first stage": cheap,
             "onnx alone": scored.by_scorer["onnx"],
             "always both": both,
-            "cascade": cascade,
+            **{f"cascade, share {share}": llrs for share, llrs in cascades.items()},
         }
         np.savez(folder / f"{condition}.npz", **systems, is_target=trials.is_target, claimed=claimed, callers=callers)
         for name, llrs in systems.items():
@@ -261,7 +264,7 @@ def main():
     options.add_argument("steps", nargs="+", choices=steps)
     options.add_argument("--network", default="campplus", help="as for `spkstream onnx`")
     options.add_argument("--speakers", type=int, default=240, help="to learn compensation and cohort from")
-    options.add_argument("--share", type=float, nargs="+", default=[FIRST_SHARE], help="for `calls`")
+    options.add_argument("--share", type=float, nargs="+", default=[FIRST_SHARE], help="for `calls` and `accuracy`")
     options.add_argument("--calls", type=int, default=1000)
     options.add_argument("--ramp", type=float, default=59)
     dev = Dev(arguments := options.parse_args())

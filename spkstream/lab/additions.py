@@ -32,7 +32,8 @@ from spkstream.lab.utterance import Utterance
 from spkstream.settings import Settings, read_toml
 
 _CORPUS = {"speakers": 1000, "seconds": 48, "examples": 1, "speeds": (1.0,)}
-FIRST_SHARE = 0.1
+FIRST_SHARE = 0.02
+"""At a rate of 1 %, the first stage's false accepts can add about this much to the detection cost."""
 
 
 class Additions(Settings):

@@ -51,7 +51,7 @@ def onnx(
     front_end: Annotated[str | None, typer.Option(help="wespeaker or 3d-speaker. Default: as the file says.")] = None,
     span: Annotated[float | None, typer.Option(help="The seconds of speech that it hears. Default: 8.")] = None,
     first_share: Annotated[
-        float | None, typer.Option(help="The cheap stage's share of the false-accept rate. Default: 0.1.")
+        float | None, typer.Option(help="The cheap stage's share of the false-accept rate. Default: 0.02.")
     ] = None,
     calibrate_on: CalibrateOnOption = None,
     noise: NoiseOption = None,
