@@ -111,7 +111,7 @@ def per_call(dev, arguments, folder):
 def accuracy(dev, arguments, folder):
     model, calls = Model(folder / "built" / "model"), Rehearsed(**np.load(folder / "rehearsed.npz"))
     scorers, voiceprints = [*model.recipe.default, "onnx"], {}
-    fitted = {share: [*fits(dev, model, calls, share)] for share in arguments.share}
+    fitted = [(share, *fit) for share in arguments.share for fit in fits(dev, model, calls, share)]
     print("| Trials | System | EER % | without the odd two | minDCF | actDCF |\n" + "|---" * 6 + "|")
     for condition in CONDITIONS:
         trials, tests, claimed, callers = dev.condition(condition)
@@ -123,8 +123,8 @@ def accuracy(dev, arguments, folder):
         scored = score_tests(model, scorers, [voiceprints[name] for name in trials.models], tests, trials, dev.pool)
         claimed, callers = claimed[trials.model_index], callers[trials.utt_index]
         cheap, both = np.zeros((2, len(trials)))
-        cascades = {share: np.zeros(len(trials)) for share in fitted}
-        for share, pair, first in ((share, *fit) for share in fitted for fit in fitted[share]):
+        cascades = {share: np.zeros(len(trials)) for share in arguments.share}
+        for share, pair, first in fitted:
             rows = of_pair(dev, pair, claimed, callers)
             scores = {name: found[rows, None] for name, found in scored.by_scorer.items()}
             cheap[rows], both[rows] = (c.llr(scores, scored.seconds[rows])[:, 0] for c in (first, first.cascade.fused))
