@@ -116,10 +116,3 @@ def min_cllr(targets: ArrayLike, nontargets: ArrayLike) -> float:
     same, different = np.diff(rates.p_miss), -np.diff(rates.p_fa)
     posterior = isotonic_regression(same / (same + different), weights=same + different).x
     return abs(float(xlogy(same, posterior).sum() + xlogy(different, 1 - posterior).sum())) / (2 * math.log(2))
-
-
-def det_points(targets: ArrayLike, nontargets: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Return the DET curve's false-accept and miss rates, without the 0s and 1s that its axes cannot show."""
-    _, p_miss, p_fa = error_rates(targets, nontargets)
-    shown = (p_miss > 0) & (p_miss < 1) & (p_fa > 0) & (p_fa < 1)
-    return p_fa[shown], p_miss[shown]

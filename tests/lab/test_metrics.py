@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, optimize, stats
 from sklearn.isotonic import IsotonicRegression
-from sklearn.metrics import det_curve, roc_curve
+from sklearn.metrics import roc_curve
 
 from spkstream.errors import SettingsError
 from spkstream.lab import metrics
@@ -63,13 +63,6 @@ def test_extremes():
     assert [f([0, 0], [0]) for f in (metrics.eer, metrics.min_dcf, metrics.cllr, metrics.min_cllr)] == [0.5, 1, 1, 1]
     assert [f([1e4], [-1e4]) for f in (metrics.eer, metrics.min_dcf, metrics.cllr, metrics.min_cllr)] == [0, 0, 0, 0]
     assert (metrics.eer([0], [1]), metrics.cllr([-1e4], [1e4])) == (1, pytest.approx(1e4 / math.log(2)))
-
-
-def test_det_points_match_scikit_learn():
-    rng = np.random.default_rng(0)
-    scores = rng.normal(1, 1, 50), rng.normal(0, 1, 80)
-    points = np.column_stack(det_curve(*pooled(*scores))[:2])
-    np.testing.assert_allclose(np.column_stack(metrics.det_points(*scores)), points[(points % 1 > 0).all(axis=1)])
 
 
 def test_bad_input():
