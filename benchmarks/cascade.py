@@ -57,14 +57,15 @@ def cache_embeddings(folder):
 def ready(dev, arguments, folder):
     speech = arguments.data / "speech"
     noises = read_manifest(speech / "noise.tsv", need_speaker=False)
-    scorers, corpus = {"onnx": {"source": arguments.network}}, {"speakers": arguments.speakers, "seconds": 12}
+    scorers = {"onnx": {"source": arguments.network, "span": arguments.span}}
+    corpus = {"speakers": arguments.speakers, "seconds": 12}
     additions = Additions(scorers=scorers, second="onnx", corpus=corpus)
     shutil.rmtree(folder / "built", ignore_errors=True)
     background = [s for s in read_speakers([speech / "background.tsv"]) if s.name.startswith("ls-")]
     model = train_additions(dev.model, additions, background, noises, folder / "built", 0, dev.pool)
     calls = rehearse_default(model, dev.speakers, channels(model, dev.speakers, noises), 0, dev.pool)
     np.savez(folder / "rehearsed.npz", **vars(calls))
-    calibrate_default(model, calls, FIRST_SHARE, {"source": "dev.tsv", "speakers": len(dev.speakers)})
+    calibrate_default(model, calls, arguments.share[0], {"source": "dev.tsv", "speakers": len(dev.speakers)})
 
 
 def fits(dev, model, calls, share):
@@ -264,7 +265,8 @@ def main():
     options.add_argument("steps", nargs="+", choices=steps)
     options.add_argument("--network", default="campplus", help="as for `spkstream onnx`")
     options.add_argument("--speakers", type=int, default=240, help="to learn compensation and cohort from")
-    options.add_argument("--share", type=float, nargs="+", default=[FIRST_SHARE], help="for `calls` and `accuracy`")
+    options.add_argument("--share", type=float, nargs="+", default=[FIRST_SHARE], help="`ready` takes the first")
+    options.add_argument("--span", type=float, default=8, help="for `ready`")
     options.add_argument("--calls", type=int, default=1000)
     options.add_argument("--ramp", type=float, default=59)
     dev = Dev(arguments := options.parse_args())
