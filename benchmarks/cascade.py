@@ -224,7 +224,8 @@ def play(connection, calls, ramp):
 
 
 def load(dev, arguments, folder):
-    model, store = folder / "built" / "model", folder / "voices.db"
+    model = folder / "built" / "model"
+    store = folder / f"voices-{Model(model).id}.db"  # Another model's voiceprints would be rebuilt during the run.
     calls = [*planned_calls(dev, arguments.calls)]
     with Engine(store, model) as engine:
         for name, utterances in read_enrolments(trial_folder(arguments, "clean-60s") / "enroll.tsv").items():
