@@ -10,7 +10,7 @@ import numpy as np
 
 Method = Literal["none", "t-norm", "as-norm"]
 CHANNEL_SIZE = 56
-"""With this, an entry of a search index fills whole cache lines."""
+"""A multiple of 8, so that the rows of a search index stay whole vectors."""
 MOMENTS_SIZE = 2 + CHANNEL_SIZE
 
 

@@ -29,7 +29,7 @@ class Index:
         self._member, self._files, self._rows = member, files, rows
         self._scales, self._moments = entries["scale"].copy(), entries["moments"]
         # The part of `normalise` that orders one call's scores, when channels are left out.
-        means, deviations = self._moments[:, :2][rows].T
+        means, deviations = self._moments[rows].T
         weights = np.float32(member.scorer.settings.normalise == "as-norm") / np.maximum(deviations, np.float32(1e-30))
         table = entries.view(np.uint64).reshape(-1, SCAN.itemsize // 8)
         self._sketches = Sketches(table, rows, entries["length"][rows], weights, means * weights)
@@ -58,11 +58,12 @@ class Index:
         numbers = self._rows[chosen]
         # Erasure zeroes a name before its moments, so a voice whose name is read after them had them whole.
         moments = self._moments[numbers]
-        raw, padded_names = self._files.products(queries, numbers, self._scales)
+        raw, tails = self._files.products(queries, numbers, self._scales)
+        moments = np.concatenate([moments, self._files.places(tails)], axis=-1)
         with np.errstate(divide="ignore", invalid="ignore"):
             scores = self._member.normalised(raw, scored.moments, moments)
         for call, order in enumerate(np.argsort(-scores).tolist()):
-            named = ((self._files.name(padded_names[call, i]), i) for i in order)
+            named = ((self._files.name(tails[call, i]), i) for i in order)
             for rank, (name, i) in enumerate(islice((match for match in named if match[0]), top)):
                 names[call].append(name)
                 best[call, rank] = scores[call, i]
