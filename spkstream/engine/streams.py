@@ -118,9 +118,7 @@ class Heard(Block):
     def among(cls, block: Block, call: int, samples: np.ndarray, text: str) -> Self:
         """One of the whole recordings that a block holds. They share each UBM's pass."""
         rows = slice(*block.speech.offsets[call : call + 2].tolist())
-        frames, features = block.speech.frames[rows], {name: f[rows] for name, f in block.speech.features.items()}
-        speech = Speech(np.zeros(1, np.int64), np.array([0, frames.size]), frames, features)
-        heard = cls(speech, block.streams, samples, text)
+        heard = cls(block.speech.take(rows), block.streams, samples, text)
         heard._among = block, rows
         return heard
 
@@ -140,10 +138,7 @@ class Heard(Block):
 
     def part(self, rows: np.ndarray | slice) -> "Heard":
         """Some of the frames, without their audio."""
-        frames, features = self.speech.frames[rows], {name: f[rows] for name, f in self.speech.features.items()}
-        return Heard(
-            Speech(self.speech.slots, np.array([0, frames.size]), frames, features), self.streams, self.samples[:0], ""
-        )
+        return Heard(self.speech.take(rows), self.streams, self.samples[:0], "")
 
     def run(self, target: int = 0) -> adapt.Runs:
         """All of the frames as one run."""

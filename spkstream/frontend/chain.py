@@ -24,6 +24,11 @@ class Speech(NamedTuple):
     features: dict[str, np.ndarray]
     """By stream: (rows, dimension rounded up to 16). The padding is zero."""
 
+    def take(self, rows: np.ndarray | slice) -> "Speech":
+        """Some rows, as the speech of one call in slot 0."""
+        frames, features = self.frames[rows], {name: found[rows] for name, found in self.features.items()}
+        return Speech(np.zeros(1, np.int64), np.array([0, frames.size]), frames, features)
+
     @classmethod
     def joined(cls, parts: Sequence["Speech"]) -> "Speech":
         """One call's consecutive pushes as one."""

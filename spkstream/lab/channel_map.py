@@ -133,10 +133,11 @@ def _examples(scores: np.ndarray, enrolled: Side, tests: Side, rng: np.random.Ge
 def fit_channel_map(member: Member, ear: Ear, shared: SharedChannels, rng: np.random.Generator) -> ChannelMap | None:
     """None if the scorer has no normalised embedding, or there are too few channels."""
     scorer, method = member.scorer, member.scorer.settings.normalise
-    if not (scorer.embeds and method != "none" and len(member.cohort.scales) > GROUP and shared.voices):
+    is_large = scorer.print_size >= 2 * CHANNEL_SIZE and len(member.cohort.scales) > GROUP
+    if not (scorer.embeds and method != "none" and is_large and shared.voices):
         return None
     (enrolled, tests), count = _play(member, ear, shared, rng), 2 * len(shared.voices)
-    if (channels := (len(tests.voice) - count) // GROUP) < _LEAST_CHANNELS or scorer.print_size < 2 * CHANNEL_SIZE:
+    if (channels := (len(tests.voice) - count) // GROUP) < _LEAST_CHANNELS:
         return None
 
     def moves() -> Iterable[np.ndarray]:

@@ -42,8 +42,8 @@ class SharedChannels:
         wanted = excerpts.recipe.degraded and excerpts.recipe.shared_channels and self._ear.streams
         for voice in excerpts.voices(_MOST_VOICES) if wanted else ():
             audio = to_floats(np.concatenate([np.zeros(0, np.int16), *excerpts.undegraded(voice)])[: _SECONDS * RATE])
-            if audio.any() and (heard := self._ear.recording(to_int16(audio * (0.04 / audio.std())))).seconds:
-                found.append(heard)
+            if audio.any():
+                found.append(self._ear.recording(to_int16(audio * (0.04 / audio.std()))))
         found = [heard for heard in found if heard.seconds >= _LEAST_SPEECH]
         return found if len(found) >= _LEAST_VOICES else []
 
