@@ -21,6 +21,7 @@ from spkstream.bus.terms import read_terms, store_id
 from spkstream.demo_clips import clip
 from spkstream.errors import BusError, SettingsError
 from tests.bus.proxy import Proxy
+from tests.ports import free_port
 from tests.serving import Served, start, wait_for
 
 
@@ -30,11 +31,6 @@ def make_keys(folder):
         shutil.move(zmq.auth.create_certificates(folder, role)[0], folder / f"{role}s")
     zmq.auth.create_certificates(folder, "gateway")
     return folder
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @pytest.fixture(scope="module")

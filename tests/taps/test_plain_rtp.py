@@ -20,6 +20,7 @@ from spkstream.taps.datagrams import Datagrams
 from spkstream.taps.feed import Feed, Intake
 from spkstream.taps.plain_rtp import RtpTap
 from tests.packets import damaged, packetise, sdp
+from tests.ports import free_port
 from tests.serving import speech, ulaw, wait_for
 
 GOODBYE = struct.pack(">BBHI", 0x80, 201, 1, 7) + struct.pack(">BBHI", 0x81, 203, 1, 7)
@@ -180,11 +181,6 @@ def test_the_kernel_takes_what_python_alone_would(seed):
         assert table.recent_audio(leg.feed.call).tobytes() == b"".join(heard)
 
 
-def free_port():
-    with bound() as link:
-        return link.getsockname()[1]
-
-
 def ffmpeg(file, place, *options, local, raw):
     """Its RTCP goes to the same port."""
     url = f"rtp://127.0.0.1:{place[1]}?localaddr=127.0.0.1&rtcpport={place[1]}"
@@ -216,8 +212,10 @@ def test_ffmpeg_in_four_codecs(served, tmp_path):
 
 @pytest.mark.skipif(not shutil.which("rtpengine"), reason="needs rtpengine, from Debian's rtpengine-daemon")
 def test_a_call_that_rtpengine_forks(served):
-    control, audio = free_port(), ulaw("john")
-    options = f"--config-file=none -f -E -t -1 -i 127.0.0.1 -n 127.0.0.1:{control} -m 33000 -M 33100 --num-threads=1"
+    control, low, audio = free_port(), free_port(16), ulaw("john")
+    options = (
+        f"--config-file=none -f -E -t -1 -i 127.0.0.1 -n 127.0.0.1:{control} -m {low} -M {low + 15} --num-threads=1"
+    )
     with (
         subprocess.Popen(["rtpengine", *options.split()], stderr=subprocess.DEVNULL) as relay,
         bound() as link,

@@ -22,8 +22,9 @@ from spkstream.taps.metadata import Metadata
 from spkstream.taps.sip_transport import Flow
 from spkstream.taps.siprec import SiprecTap
 from tests.packets import damaged, metadata, packetise, request, sdp, section
+from tests.ports import free_port
 from tests.serving import speech, ulaw
-from tests.taps.test_plain_rtp import bound, free_port, send
+from tests.taps.test_plain_rtp import bound, send
 
 OFFER, PEOPLE = sdp(section(10), section(20)), metadata(customer=20, agent=10)
 
@@ -151,7 +152,8 @@ def test_sipp(served, call_id, tmp_path, transport):
     """sipp streams the file itself, which needs no raw socket."""
     (tmp_path / "call.al").write_bytes(g711.encode_alaw(speech("john", 4)).tobytes())
     scenario = Path(__file__).with_name("siprec.xml")
-    options = f"-i 127.0.0.1 -mi 127.0.0.1 -ci 127.0.0.1 -bind_local -p {free_port()} -mp {free_port() & ~3} -m 1"
+    options = "-i 127.0.0.1 -mi 127.0.0.1 -ci 127.0.0.1 -bind_local -m 1"
+    options += f" -p {free_port()} -cp {free_port()} -mp {free_port(4)}"
     command = ["sipp", served.addresses["siprec"], "-sf", scenario, "-t", transport, "-cid_str", call_id, "-nostdin"]
     with subprocess.Popen([*command, *options.split()], cwd=tmp_path, stdout=subprocess.DEVNULL) as sender:
         try:
@@ -253,7 +255,7 @@ def test_damaged_messages_raise_nothing_and_leak_no_port():
     def spoil(text):
         return damaged(text.encode(), chance).decode(errors="replace") if chance.random() < 0.5 else text
 
-    with contextlib.closing(Bench(ports=(34000, 34015), speaker_from="caller")) as bench:
+    with contextlib.closing(Bench(ports=(low := free_port(16), low + 15), speaker_from="caller")) as bench:
         for number in range(300):
             tag = tag_in(answer := bench.ask(request("INVITE", f"c{number}", offer=offer, document=PEOPLE)))
             assert answer.startswith("SIP/2.0 200")
