@@ -25,9 +25,10 @@ from spkstream.audio import RATE, g711
 from spkstream.bus.connection import Connection
 from spkstream.bus.settings import read_settings
 from spkstream.bus.temporary import temporary_server
+from spkstream.decision.calibration import Handover
 from spkstream.engine.model import Model
 from spkstream.lab import metrics
-from spkstream.lab.additions import FIRST_SHARE, Additions, calibrate_default, train_additions
+from spkstream.lab.additions import Additions, calibrate_default, train_additions
 from spkstream.lab.calibrate import channels
 from spkstream.lab.cascade import fit_default, llrs_of, rehearse_default
 from spkstream.lab.fitting import SECONDS
@@ -65,54 +66,60 @@ def ready(dev, arguments, folder):
     model = train_additions(dev.model, additions, background, noises, folder / "built", 0, dev.pool)
     calls = rehearse_default(model, dev.speakers, channels(model, dev.speakers, noises), 0, dev.pool)
     np.savez(folder / "rehearsed.npz", **vars(calls))
-    calibrate_default(model, calls, arguments.share[0], {"source": "dev.tsv", "speakers": len(dev.speakers)})
+    calibrate_default(model, calls, arguments.handover[0], {"source": "dev.tsv", "speakers": len(dev.speakers)})
 
 
-def fits(dev, model, calls, share):
+def fits(dev, model, calls, handover):
     """For each pair of folds, a calibration that heard no speaker of either."""
     for pair in combinations_with_replacement(range(FOLDS), 2):
         heard = ~np.isin(dev.folds, pair)
-        yield pair, fit_default(model, calls.take(np.flatnonzero(heard[calls.claimed] & heard[calls.caller])), share)
+        yield pair, fit_default(model, calls.take(np.flatnonzero(heard[calls.claimed] & heard[calls.caller])), handover)
 
 
 def of_pair(dev, pair, claimed, callers):
     return np.equal(np.sort([dev.folds[claimed], dev.folds[callers]], axis=0).T, pair).all(axis=1)
 
 
+def decide(llrs, accept, reject, first=0):
+    """The seconds of speech at which each call is accepted, or infinity; and whether it is left in doubt."""
+    alive = ~np.logical_or.accumulate(llrs < reject, axis=1)
+    passed = np.where(alive & (llrs >= accept), SECONDS[1 + first :][: llrs.shape[1]], np.inf).min(axis=1)
+    return passed, alive[:, -1] & np.isinf(passed)
+
+
 def per_call(dev, arguments, folder):
     """The rehearsed calls of 60 s, decided point by point."""
     model, calls = Model(folder / "built" / "model"), Rehearsed(**np.load(folder / "rehearsed.npz"))
-    asked = np.searchsorted(SECONDS[1:], model.member("onnx").scorer.settings.span)
-    print("| First stage's share | Calls | Accepted %, cheap alone | Accepted %, cascade | Escalated % |")
-    print("|---" * 5 + "|")
-    for share in arguments.share:
-        alone, accepted, escalated = np.zeros((3, calls.caller.size), bool)
-        for pair, first in fits(dev, model, calls, share):
+    print("| Wait, share | Calls | Accepted %, cheap alone | Accepted %, cascade | Escalated % | Median s of speech |")
+    print("|---" * 6 + "|")
+    for handover in arguments.handover:
+        asked = np.searchsorted(SECONDS[1:], handover.wait)
+        (alone, accepted), escalated = np.zeros((2, calls.caller.size)), np.zeros(calls.caller.size, bool)
+        for pair, first in fits(dev, model, calls, handover):
             rows, cascade = of_pair(dev, pair, calls.claimed, calls.caller), first.cascade
             early, late = (llrs_of(found, calls.points[rows])[:, 1:] for found in (first, cascade.fused))
 
-            def decide(llrs, accept, reject):
-                alive = ~np.logical_or.accumulate(llrs < reject, axis=1)
-                passed = (alive & (llrs >= accept)).any(axis=1)
-                return passed, alive[:, -1] & ~passed
-
             alone[rows] = decide(early, first.impostors.threshold(RATE_OF_FALSE_ACCEPTS), first.reject)[0]
-            accept = first.impostors.threshold(share * RATE_OF_FALSE_ACCEPTS)
+            accept = handover.accept(first.impostors, RATE_OF_FALSE_ACCEPTS, SECONDS[1 : asked + 2])
             passed, escalated[rows] = decide(early[:, : asked + 1], accept, cascade.reject)
             accept = cascade.fused.impostors.threshold(RATE_OF_FALSE_ACCEPTS)
-            accepted[rows] = passed | escalated[rows] & decide(late[:, asked:], accept, cascade.fused.reject)[0]
-        whole = np.isfinite(calls.points[:, 1 + asked, 0])
+            second = decide(late[:, asked:], accept, cascade.fused.reject, asked)[0]
+            accepted[rows] = np.where(escalated[rows], second, passed)
+        whole = np.isfinite(calls.points[:, -2, 0])
         for true, degraded in ((true, degraded) for true in (True, False) for degraded in (False, True)):
             rows = whole & (calls.is_target == true) & (calls.degraded == degraded)
             name = f"{rows.sum()} {'true' if true else 'impostors'}, {'degraded' if degraded else 'clean'}"
-            figures = " | ".join(f"{100 * found[rows].mean():.1f}" for found in (alone, accepted, escalated))
-            print(f"| {share} | {name} | {figures} |", flush=True)
+            figures = " | ".join(
+                f"{100 * found[rows].mean():.1f}" for found in (alone < np.inf, accepted < np.inf, escalated)
+            )
+            times = ", ".join(f"{np.median(found[rows & (found < np.inf)]):g}" for found in (alone, accepted) if true)
+            print(f"| {handover.wait:g}, {handover.first_share} | {name} | {figures} | {times} |", flush=True)
 
 
 def accuracy(dev, arguments, folder):
     model, calls = Model(folder / "built" / "model"), Rehearsed(**np.load(folder / "rehearsed.npz"))
     scorers, voiceprints = [*model.recipe.default, "onnx"], {}
-    fitted = [(share, *fit) for share in arguments.share for fit in fits(dev, model, calls, share)]
+    fitted = [(handover, *fit) for handover in arguments.handover for fit in fits(dev, model, calls, handover)]
     print("| Trials | System | EER % | without the odd two | minDCF | actDCF |\n" + "|---" * 6 + "|")
     for condition in CONDITIONS:
         trials, tests, claimed, callers = dev.condition(condition)
@@ -124,18 +131,18 @@ def accuracy(dev, arguments, folder):
         scored = score_tests(model, scorers, [voiceprints[name] for name in trials.models], tests, trials, dev.pool)
         claimed, callers = claimed[trials.model_index], callers[trials.utt_index]
         cheap, both = np.zeros((2, len(trials)))
-        cascades = {share: np.zeros(len(trials)) for share in arguments.share}
-        for share, pair, first in fitted:
+        cascades = {handover: np.zeros(len(trials)) for handover in arguments.handover}
+        for handover, pair, first in fitted:
             rows = of_pair(dev, pair, claimed, callers)
             scores = {name: found[rows, None] for name, found in scored.by_scorer.items()}
             cheap[rows], both[rows] = (c.llr(scores, scored.seconds[rows])[:, 0] for c in (first, first.cascade.fused))
-            doubted = in_doubt(first, cheap[rows], RATE_OF_FALSE_ACCEPTS)
-            cascades[share][rows] = np.where(doubted, both[rows], cheap[rows])
+            doubted = in_doubt(first, cheap[rows], scored.seconds[rows], RATE_OF_FALSE_ACCEPTS)
+            cascades[handover][rows] = np.where(doubted, both[rows], cheap[rows])
         systems = {
             "first stage": cheap,
             "onnx alone": scored.by_scorer["onnx"],
             "always both": both,
-            **{f"cascade, share {share}": llrs for share, llrs in cascades.items()},
+            **{f"cascade, {at.wait:g} s, share {at.first_share}": llrs for at, llrs in cascades.items()},
         }
         np.savez(folder / f"{condition}.npz", **systems, is_target=trials.is_target, claimed=claimed, callers=callers)
         for name, llrs in systems.items():
@@ -260,13 +267,20 @@ def load(dev, arguments, folder):
     print(json.dumps(figures, indent=1))
 
 
+def handover_of(text):
+    wait, share = text.split(",")
+    return Handover(wait=float(wait), first_share=float(share))
+
+
 def main():
     steps = {"ready": ready, "calls": per_call, "accuracy": accuracy, "load": load}
     options = parser(__doc__)
     options.add_argument("steps", nargs="+", choices=steps)
     options.add_argument("--network", default="campplus", help="as for `spkstream onnx`")
     options.add_argument("--speakers", type=int, default=240, help="to learn compensation and cohort from")
-    options.add_argument("--share", type=float, nargs="+", default=[FIRST_SHARE], help="`ready` takes the first")
+    options.add_argument(
+        "--handover", type=handover_of, nargs="+", default=[Handover()], help="each WAIT,SHARE; `ready` takes the first"
+    )
     options.add_argument("--span", type=float, default=8, help="for `ready`")
     options.add_argument("--calls", type=int, default=1000)
     options.add_argument("--ramp", type=float, default=59)

@@ -57,7 +57,7 @@ class Onnx(SimpleScorer):
         network, voices = Network(content := path.read_bytes(), settings.front_end), []
         for voice in corpus.voices("embedding"):
             if heard := [excerpt for excerpt in voice if excerpt.seconds >= _LEAST_SECONDS]:
-                voices.append(np.stack([network.embed(excerpt.spoken.ravel()) for excerpt in heard]))
+                voices.append(np.stack([network.embed(excerpt.spoken().ravel()) for excerpt in heard]))
         if sum(len(voice) > 1 for voice in voices) < 2:
             raise TrainingError("channel compensation needs at least 2 speakers with a few seconds of speech each")
         centre = np.mean([voice.mean(axis=0) for voice in voices], axis=0)

@@ -14,6 +14,8 @@ from spkstream.settings import Settings
 POINTS = (2.0, 4.0, 8.0, 16.0, 30.0)
 """Seconds of speech at which a call can be accepted. The end of a shorter call is one more."""
 LEAST_SPEECH = 1.0
+_EARLY_SHARE = 0.02
+"""At a rate of 1 %, a first stage that accepts at this share of it adds about as much to the detection cost."""
 WINDOW = 3.0
 """Seconds of speech in each stretch that is checked for a change of voice after an accept."""
 
@@ -81,10 +83,28 @@ class Calibration(Settings):
         return (self.slope[0] + self.slope[1] * d) * fused + self.offset[0] + self.offset[1] * d
 
 
-class Cascade(Settings):
-    """The first stage accepts at its threshold for `share` of the false-accept rate, and the second has the rest."""
+class Handover(Settings):
+    """When a cascade's first stage gives a call to the second, and how much of the false-accept rate it may use."""
 
-    share: float = Field(gt=0, lt=1)
+    wait: float = Field(16, ge=POINTS[0], le=POINTS[-1])
+    """Seconds of speech. Longer puts fewer calls in doubt, and decides those later."""
+    first_share: float = Field(0.5, gt=0, le=0.5)
+    """It applies once the wait is over. Before that, the first stage accepts only those it is far surer of."""
+
+    def accept(self, impostors: Tail, rate: float, seconds: np.ndarray | float) -> np.ndarray:
+        """The first stage's threshold after this much speech."""
+        late, early = (impostors.threshold(min(self.first_share, most) * rate) for most in (1, _EARLY_SHARE))
+        return np.where(np.less(seconds, self.wait), early, late)
+
+    def margin(self, impostors: Tail, rate: float) -> float:
+        """How far that threshold falls when the wait is over."""
+        return float(self.accept(impostors, rate, 0) - self.accept(impostors, rate, self.wait))
+
+
+class Cascade(Settings):
+    """The second stage has what the first leaves of the false-accept rate."""
+
+    handover: Handover
     reject: float
     """In place of the first stage's own: a call between this and its threshold is in doubt."""
     fused: Calibration

@@ -77,13 +77,18 @@ class Engine:
         chosen = [member for member in self.model.members(self.policy.scorers) if not member.prompted]
         self._fused, self._needs_text = chosen or self.model.members(), not chosen
         searcher = [self.model.searcher.name] if self.model.searcher else []
-        self._cascade = None if self.policy.scorers else self.model.cascade()
+        self._cascade = None
+        if second := None if self.policy.scorers else self.model.cascade():
+            margin = second[1].handover.margin(
+                self.model.calibration(self._fused).impostors, self.policy.false_accept_rate
+            )
+            self._cascade = *second, margin
         if blind := [member for member in self._fused if member.simple and not member.scorer.settings.windows]:
             raise ModelError(f"{blind[0].label} was added as a second stage, and can decide only in the cascade")
         self.store = Store(store, store_key, actor=actor)
         self._second = SecondVoices(self.store, self.model, self._cascade[0]) if self._cascade else None
         self._voices = Voices(self.store, self.model, self.model.members([*(m.name for m in self._fused), *searcher]))
-        share = self._cascade[1].share if self._cascade else 1
+        share = self._cascade[1].handover.first_share if self._cascade else 1
         self._self_check = SelfCheck(self._voices, self._fused, share * self.policy.false_accept_rate)
         self._refreshing = threading.Lock()
         self._generation: int | None = None
@@ -280,7 +285,8 @@ class Engine:
             accept, version = self._self_check.threshold()
             first, second = Thresholds(accept, calibration.reject, calibration.change, version), None
             if self._cascade:
-                first, fused = first._replace(reject=self._cascade[1].reject), self._cascade[1].fused
+                _, cascade, margin = self._cascade
+                first, fused = first._replace(accept=accept + margin, reject=cascade.reject), cascade.fused
                 accept = fused.impostors.threshold(self.policy.false_accept_rate)
                 second = Thresholds(accept, fused.reject, fused.change, version)
             self._rules = Rules(first, watch, second)

@@ -96,10 +96,10 @@ class Keeper:
 
     def absorb(self, block: Block, runs: Runs) -> None:
         if (wanted := np.flatnonzero(self._has_room[runs.targets])).size:
-            rows = self._scorer.frames_of(block)
             for start, stop, slot in zip(*(column[wanted].tolist() for column in runs), strict=True):
+                rows = self._scorer.frames_of(block, slice(start, stop))
                 for stretch in (stretches := self._stretches[slot].values()):
-                    stretch.add(rows[start:stop])
+                    stretch.add(rows)
                 self._has_room[slot] = any(stretch.room for stretch in stretches)
 
     def ask(self, slot: int, prints: np.ndarray, *, window: bool = False) -> Future[Answer] | None:

@@ -184,8 +184,8 @@ class SimpleSettings(ScorerSettings):
 class SimpleScorer(Scorer):
     """Plain numpy on one call's speech. It runs in the side pool, at decision points, with a deadline.
 
-    Speech is (frames, dimension) features of its stream or, if it has none, int16 samples at 8 kHz without the pauses.
-    If `train` returns an array named `cohort`, those voiceprints are the cohort.
+    Speech is (frames, dimension) features of its stream or, if it has none, int16 samples at 8 kHz without the long
+    pauses. If `train` returns an array named `cohort`, those voiceprints are the cohort.
     """
 
     Settings: ClassVar[type[ScorerSettings]] = SimpleSettings
@@ -203,8 +203,8 @@ class SimpleScorer(Scorer):
         frames = np.concatenate([self.frames_of(heard) for heard in recordings])
         return frames if self.streams else frames.ravel()
 
-    def frames_of(self, block: Block) -> np.ndarray:
-        return block.features(*self.streams) if self.streams else block.spoken
+    def frames_of(self, block: Block, rows: slice = slice(None)) -> np.ndarray:
+        return block.features(*self.streams)[rows] if self.streams else block.spoken(rows)
 
     @property
     def span_frames(self) -> int:

@@ -103,7 +103,7 @@ class PatientPipeline(Pipeline):
         if second := self._second:
             due = [slot for slot in slots if second.is_due(self._calls[slot], self._speech[slot], end=end)]
             for slot, llrs, *_ in self._weigh(due):
-                if future := second.ask(slot, self._calls[slot], llrs[0]):
+                if future := second.ask(slot, self._calls[slot], self._speech[slot], llrs[0]):
                     asked[slot].append(future)
         return asked
 

@@ -47,7 +47,7 @@ class Pipeline:
 
     `rules()` gives the current thresholds and watchlists. `checked(speaker, llrs)` is told the highest `llr` that each
     decoy reached on an accepted call. `prompting()` is asked at the first call with a text. Simple scorers, and the
-    second stage of a `cascade`, run on `side`. A pipeline is not safe to share between threads.
+    `SecondStage` that `cascade` describes, run on `side`. A pipeline is not safe to share between threads.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Pipeline:
         checked: Callable[[str, np.ndarray], None] | None = None,
         capacity: int = 1,
         prompting: Callable[[], Prompting] | None = None,
-        cascade: tuple[Member, Cascade] | None = None,
+        cascade: tuple[Member, Cascade, float] | None = None,
         side: Side | None = None,
     ) -> None:
         self._prompting = prompting

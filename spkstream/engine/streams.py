@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import chain
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from spkstream.engine.staging import Staging
 from spkstream.errors import ModelError
 from spkstream.frontend.chain import FrontEnd, Speech
 from spkstream.frontend.dynamics import Whitening
+from spkstream.frontend.pauses import PAUSES, with_short_pauses
 from spkstream.frontend.samples import SAMPLES
 from spkstream.frontend.settings import FRAMES_PER_SECOND, HOP, Framing
 from spkstream.frontend.vad import Gate
@@ -83,10 +85,10 @@ class Block:
             self._selections, self.faults = staging.selections(self.speech), staging.faults
         return self
 
-    @property
-    def spoken(self) -> np.ndarray:
-        """(frames, 80): the samples of each frame of speech."""
-        return self.speech.features[SAMPLES]
+    def spoken(self, rows: slice = slice(None)) -> np.ndarray:
+        """(frames, 80): the samples of one call's rows of speech, and of the short pauses before them."""
+        pieces = zip(self.speech.features[PAUSES][rows], self.speech.features[SAMPLES][rows], strict=True)
+        return np.frombuffer(bytearray().join(chain.from_iterable(pieces)), np.int16).reshape(-1, HOP)
 
     def padded(self, stream: str) -> np.ndarray:
         """(frames, dimension rounded up to 16), as kernels read it."""
@@ -128,9 +130,8 @@ class Heard(Block):
             self._selections[stream] = Selection(*(part[rows] for part in block.selection(stream)))
         return super().selection(stream)
 
-    @property
-    def spoken(self) -> np.ndarray:
-        return self.samples[self.speech.frames[:, None] * HOP + np.arange(HOP)]
+    def spoken(self, rows: slice = slice(None)) -> np.ndarray:
+        return self.samples[with_short_pauses(self.speech.frames[rows])[:, None] * HOP + np.arange(HOP)]
 
     @property
     def seconds(self) -> float:
@@ -172,7 +173,7 @@ class Ear:
             warped = {name: model for name, model in warped.items() if name not in self._staging.warped}
         self.front = WarpingFrontEnd(framing, gate, features, warped) if warped else FrontEnd(framing, gate, features)
         if samples or self._staging:
-            self.front.keep_samples()
+            self.front.keep_samples(pauses=samples)
         if self._staging:
             self.front.attach(self._staging)
             self.front.judge = self._staging.judge

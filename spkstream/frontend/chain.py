@@ -9,6 +9,7 @@ from spkstream.compiled import grown, kernel
 from spkstream.frontend.dynamics import Dynamics, Whitening
 from spkstream.frontend.framer import Framer
 from spkstream.frontend.mfcc import Mfcc
+from spkstream.frontend.pauses import PAUSES, Pauses
 from spkstream.frontend.samples import SAMPLES, Samples
 from spkstream.frontend.settings import Features, Framing
 from spkstream.frontend.vad import Gate, Vad, Verdicts
@@ -69,6 +70,7 @@ class FrontEnd:
         self._stateful: list[Stateful] = [self._framer, self._vad, *self._dynamics.values()]
         self._judged = np.zeros(0, np.int64)
         self._samples: Samples | None = None
+        self._pauses: Pauses | None = None
         self.judge: Callable[[np.ndarray, Verdicts, np.ndarray], None] | None = None
         """With `keep_samples`: given the slots, the verdicts and the judged frames' samples, it may change verdicts."""
         self.reserve(1)
@@ -78,10 +80,13 @@ class FrontEnd:
         stage.reserve(self._judged.size)
         self._stateful.append(stage)
 
-    def keep_samples(self) -> None:
-        """Give the speech's samples too, as the features named `SAMPLES`."""
+    def keep_samples(self, *, pauses: bool = False) -> None:
+        """Give the speech's samples too, as the features named `SAMPLES` and, if asked, `PAUSES`."""
         self._samples = Samples()
         self.attach(self._samples)
+        if pauses:
+            self._pauses = Pauses()
+            self.attach(self._pauses)
 
     def reserve(self, capacity: int) -> None:
         self._judged = grown(self._judged, capacity)
@@ -104,6 +109,8 @@ class FrontEnd:
             if self.judge:
                 self.judge(framed.slots, verdicts, judged)
             spoken[SAMPLES] = judged[verdicts.speech]
+            if self._pauses:
+                spoken[PAUSES] = self._pauses.push(framed.slots, verdicts, judged)
         features = spoken | {
             name: stage.push(framed.slots, framed.offsets, heard.rows, verdicts)
             for name, stage in self._dynamics.items()

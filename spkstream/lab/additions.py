@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
+from spkstream.decision.calibration import Handover
 from spkstream.engine.contracts import PromptedScorer, SimpleScorer
 from spkstream.engine.faults import blame
 from spkstream.engine.model import Model, make_scorer, make_stage
@@ -29,22 +30,18 @@ from spkstream.lab.speakers import Speaker, rng_for
 from spkstream.lab.train import WORK, publish
 from spkstream.lab.train_scorer import train_scorer
 from spkstream.lab.utterance import Utterance
-from spkstream.settings import Settings, read_toml
+from spkstream.settings import read_toml
 
 _CORPUS = {"speakers": 1000, "seconds": 48, "examples": 1, "speeds": (1.0,)}
-FIRST_SHARE = 0.02
-"""At a rate of 1 %, the first stage's false accepts can add about this much to the detection cost."""
 
 
-class Additions(Settings):
+class Additions(Handover):
     """The TOML file of `spkstream add`."""
 
     scorers: dict[Name, dict[str, Any]] = {}  # noqa: RUF012
     stages: dict[Name, dict[str, Any]] = {}  # noqa: RUF012
     default: tuple[Name, ...] | None = Field(None, min_length=1)
     second: Name | None = None
-    first_share: float = Field(FIRST_SHARE, gt=0, le=0.5)
-    """The share of the false-accept rate that a cascade's first stage may use. Less puts more calls in doubt."""
     corpus: dict[str, Any] = {}  # noqa: RUF012
     """Changes to how the corpus is sampled and degraded for the new scorers."""
 
@@ -127,11 +124,11 @@ def train_additions(
     return Model(folder)
 
 
-def calibrate_default(model: Model, calls: Rehearsed, share: float, about: dict[str, Any]) -> Model:
+def calibrate_default(model: Model, calls: Rehearsed, handover: Handover, about: dict[str, Any]) -> Model:
     """Write into the model's folder the calibrations of its default scorers: each alone, and all together."""
     default, old = model.recipe.default, model.description
     alone = [fit_calibration(calls, {name: column}) for column, name in enumerate(default) if len(default) > 1]
-    fitted = [*alone, fit_default(model, calls, share)]
+    fitted = [*alone, fit_default(model, calls, handover)]
     kept = [found for found in old.calibrations if all(found.scorers != new.scorers for new in fitted)]
     counts = {"true calls": int(calls.is_target.sum()), "impostor calls": int((~calls.is_target).sum())}
     facts = old.facts | {"calibration": about | counts | {"degraded": bool(calls.degraded.any())}}
@@ -172,7 +169,8 @@ def add(
         recipe = model.recipe
         if recipe.second or not additions.scorers or additions.default or not model.find_calibration(model.members()):
             calls = rehearse_default(model, held, channels(model, held, noises) if degrade else None, seed, pool)
-            model = calibrate_default(model, calls, additions.first_share, {"source": source, "speakers": len(held)})
+            handover = Handover(wait=additions.wait, first_share=additions.first_share)
+            model = calibrate_default(model, calls, handover, {"source": source, "speakers": len(held)})
         if others := [name for name in additions.scorers if name not in (*recipe.default, recipe.second)]:
             sounds = noises if degrade else None
             model = calibrate(model, held, model.folder, scorers=None, also=others, noises=sounds, seed=seed, pool=pool)

@@ -7,7 +7,7 @@ import numpy as np
 
 from spkstream.audio import describe
 from spkstream.audio.degrade import Degrader
-from spkstream.decision.calibration import WINDOW, Calibration, Cascade
+from spkstream.decision.calibration import WINDOW, Calibration, Cascade, Handover
 from spkstream.engine.model import Model
 from spkstream.engine.stages import FusionStage
 from spkstream.engine.staging import fuse, fused_part, of_kind, with_fusion
@@ -65,28 +65,28 @@ def _fit_staged(calls: Rehearsed, scorers: Sequence[str], name: str, stage: Fusi
     return fitted.model_copy(update={"weights": dict.fromkeys(scorers, 0.0) | fitted.weights})
 
 
-def peaks_of(first: np.ndarray, fused: np.ndarray, accept: float, asked: int) -> np.ndarray:
+def peaks_of(first: np.ndarray, fused: np.ndarray, accept: np.ndarray, asked: int) -> np.ndarray:
     """For a caller who hangs up at each point in turn, the highest `llr` that the second stage's threshold meets.
 
-    The `llr`s are (trials, points), and the second stage is asked at the point numbered `asked` or at an earlier end.
-    Early rejects are left out, which errs on the safe side.
+    The `llr`s are (trials, points), and the first stage has a threshold for each point. The second stage is asked at
+    the point numbered `asked` or at an earlier end. Early rejects are left out, which errs on the safe side.
     """
     peaks = np.hstack([fused[:, :asked], np.fmax.accumulate(fused[:, asked:], axis=1)])
     passed = np.logical_or.accumulate((first >= accept) & (np.arange(first.shape[1]) <= asked), axis=1)
     return np.where(np.isfinite(fused), np.where(passed, _CERTAIN, peaks), np.nan)
 
 
-def fit_cascade(calls: Rehearsed, first: Calibration, scorers: Sequence[str], span: float, share: float) -> Cascade:
+def fit_cascade(calls: Rehearsed, first: Calibration, scorers: Sequence[str], handover: Handover) -> Cascade:
     """At each rate, the second stage's threshold takes what the first stage's accepts leave of that rate."""
     no_windows = replace(calls, windows=np.zeros_like(calls.windows[:, :1]), echoes=calls.echoes[:, :1])
     fused = fit_calibration(no_windows, {name: column for column, name in enumerate(scorers)})
     early, late = (llrs_of(found, calls.points)[:, 1:] for found in (first, fused))
-    asked, impostor = int(np.searchsorted(SECONDS[1:], span)), ~calls.is_target
+    asked, impostor = int(np.searchsorted(SECONDS[1:], handover.wait)), ~calls.is_target
     pairs = calls.impostor_pairs
     groups = calls.degraded[:, None] + GROUPS * np.arange(early.shape[1])
 
     def peaks_at(rate: float) -> np.ndarray:
-        return peaks_of(early, late, first.impostors.threshold(share * rate), asked)
+        return peaks_of(early, late, handover.accept(first.impostors, rate, SECONDS[1:]), asked)
 
     def threshold(rate: float) -> float:
         known = impostor[:, None] & np.isfinite(peaks := peaks_at(rate))
@@ -108,10 +108,10 @@ def fit_cascade(calls: Rehearsed, first: Calibration, scorers: Sequence[str], sp
     while change < 40 and false_changes(watched, doubted.echoes, change) > FALSE_CHANGES:
         change += 1
     fused = fused.model_copy(update={"impostors": tail, "change": change})
-    return Cascade(share=share, reject=round(reject, 4), fused=fused)
+    return Cascade(handover=handover, reject=round(reject, 4), fused=fused)
 
 
-def fit_default(model: Model, calls: Rehearsed, share: float) -> Calibration:
+def fit_default(model: Model, calls: Rehearsed, handover: Handover) -> Calibration:
     """The default scorers' calibration, with its cascade, from `rehearse_default`."""
     scorers, second = model.recipe.default, model.recipe.second
     if fusions := of_kind(model.stages, FusionStage):
@@ -120,6 +120,5 @@ def fit_default(model: Model, calls: Rehearsed, share: float) -> Calibration:
         fitted = fit_calibration(calls, {name: column for column, name in enumerate(scorers)})
     if second is None:
         return fitted
-    span = model.member(second).scorer.settings.span
-    cascade = fit_cascade(calls, with_fusion(fitted, model.stages), [*scorers, second], span, share)
+    cascade = fit_cascade(calls, with_fusion(fitted, model.stages), [*scorers, second], handover)
     return fitted.model_copy(update={"cascade": cascade})

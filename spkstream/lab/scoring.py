@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -148,10 +149,10 @@ def score_tests(
     return TrialScores(dict(zip(columns, table.T[:-1], strict=True)), np.nan_to_num(table[:, -1]))
 
 
-def in_doubt(calibration: Calibration, llrs: np.ndarray, false_accept_rate: float) -> np.ndarray:
-    """Which of a first stage's `llrs` its cascade would put to the second stage."""
+def in_doubt(calibration: Calibration, llrs: np.ndarray, seconds: np.ndarray, false_accept_rate: float) -> np.ndarray:
+    """Which of a first stage's `llrs`, on this much speech, its cascade would put to the second stage."""
     assert calibration.cascade is not None
-    accept = calibration.impostors.threshold(calibration.cascade.share * false_accept_rate)
+    accept: Any = calibration.cascade.handover.accept(calibration.impostors, false_accept_rate, seconds)
     return Thresholds(accept, calibration.cascade.reject, 0, "").doubts(llrs)
 
 
@@ -167,7 +168,7 @@ def cascade_scores(
     cascade, calibration = model.cascade(), model.calibration(model.members())
     assert cascade is not None
     first = score_tests(model, model.recipe.default, voiceprints, tests, trials, pool)
-    doubted = in_doubt(calibration, llrs := fused_scores(model, first), false_accept_rate)
+    doubted = in_doubt(calibration, llrs := fused_scores(model, first), first.seconds, false_accept_rate)
     asked = replace(trials, model_index=trials.model_index[doubted], utt_index=trials.utt_index[doubted])
     scores = {name: found[doubted] for name, found in first.by_scorer.items()}
     scores |= score_tests(model, [cascade[0].name], voiceprints, tests, asked, pool).by_scorer

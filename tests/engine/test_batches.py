@@ -19,7 +19,7 @@ def model():
 
 def assert_same(heard, expected):
     np.testing.assert_array_equal(heard.speech.frames, expected.speech.frames)
-    np.testing.assert_array_equal(heard.spoken, expected.spoken)
+    np.testing.assert_array_equal(heard.spoken(), expected.spoken())
     for stream in expected.streams:
         np.testing.assert_array_equal(heard.features(stream), expected.features(stream))
         np.testing.assert_array_equal(heard.statistics(stream), expected.statistics(stream))

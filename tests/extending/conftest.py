@@ -46,7 +46,7 @@ def corpus(tmp_path_factory):
 def cascade(site, corpus, tmp_path_factory):
     """A model with `moody` as its second stage. Its first stage doubts every call but one with an `llr` above 500."""
     additions = Additions(
-        scorers={"moody": {"streams": ["b"], "span": 4, "cohort": 0}}, second="moody", first_share=0.1
+        scorers={"moody": {"streams": ["b"], "span": 4, "cohort": 0}}, second="moody", wait=4, first_share=0.1
     )
     out = tmp_path_factory.mktemp("cascade")
     model, _ = add(Model(), additions, read_speakers([corpus]), out, degrade=False, pool=Pool())

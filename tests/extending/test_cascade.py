@@ -6,7 +6,7 @@ import pytest
 
 from spkstream import Engine
 from spkstream.acoustic.packed import pack
-from spkstream.decision.calibration import Calibration, Tail
+from spkstream.decision.calibration import Calibration, Handover, Tail
 from spkstream.decision.sequence import Thresholds
 from spkstream.engine.aside import answer
 from spkstream.engine.calls import Rules
@@ -45,7 +45,7 @@ class Slow:
             future.set_result(found)
 
 
-def test_the_second_stage_decides_a_doubtful_call_at_its_span(engine):
+def test_the_second_stage_decides_a_doubtful_call_after_the_wait(engine):
     updates = engine.stream("john").push(speech("john"))
 
     assert [(u.speech_seconds, u.decision, "moody" in u.scores) for u in updates[:3]] == [
@@ -116,13 +116,15 @@ def test_a_lost_second_stage_leaves_the_call_undecided_and_is_named(engine, mood
 
 
 def test_a_call_that_is_not_in_doubt_never_meets_the_second_stage(cascade, store, mood):
-    with Engine(store, cascade, {"false_accept_rate": 0.2}) as engine:  # The first stage then has 2 %.
+    with Engine(store, cascade, {"false_accept_rate": 0.2}) as engine:  # The first stage has 0.4 %, and then 2 %.
         call = engine.stream("john")
         mood("raise")
-        call.push(speech("john"))
+        early, at_the_wait, *_ = call.push(speech("john"))
         result = call.finish()
 
-    assert (result.decision, "moody" in result.scores) == ("accept", False)
+    assert early.llr > 3
+    assert [update.decision for update in (early, at_the_wait, result)] == ["undecided", "accept", "accept"]
+    assert "moody" not in result.scores
 
 
 def test_a_second_stage_or_an_uncalibrated_cascade_cannot_decide(cascade, store):
@@ -148,11 +150,11 @@ def simulated(seed, count=30_000):
 def test_the_two_stages_together_keep_to_one_false_accept_rate():
     calls, fresh = simulated(0), simulated(1)
     first = fit_calibration(calls, {"cheap": 0})
-    cascade = fit_cascade(calls, first, ["cheap", "dear"], span=8, share=0.5)
+    cascade = fit_cascade(calls, first, ["cheap", "dear"], Handover(wait=16))
     early, late = llrs_of(first, fresh.points), llrs_of(cascade.fused, fresh.points)
 
-    at_once = (early[:, 1:4] >= first.impostors.threshold(0.005)).any(axis=1)
-    accepted = at_once | (late[:, 3:] >= cascade.fused.impostors.threshold(0.01)).any(axis=1)
+    at_once = (early[:, 1:5] >= [*map(first.impostors.threshold, (0.0002, 0.0002, 0.0002, 0.005))]).any(axis=1)
+    accepted = at_once | (late[:, 4:] >= cascade.fused.impostors.threshold(0.01)).any(axis=1)
 
     assert at_once[~fresh.is_target].mean() > 0.001
     assert 0.005 < accepted[~fresh.is_target].mean() <= 0.01

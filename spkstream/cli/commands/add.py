@@ -50,8 +50,11 @@ def onnx(
     out: Out,
     front_end: Annotated[str | None, typer.Option(help="wespeaker or 3d-speaker. Default: as the file says.")] = None,
     span: Annotated[float | None, typer.Option(help="The seconds of speech that it hears. Default: 8.")] = None,
+    wait: Annotated[
+        float | None, typer.Option(help="The seconds of speech after which a call in doubt goes to it. Default: 16.")
+    ] = None,
     first_share: Annotated[
-        float | None, typer.Option(help="The cheap stage's share of the false-accept rate. Default: 0.02.")
+        float | None, typer.Option(help="The cheap stage's share of the false-accept rate by then. Default: 0.5.")
     ] = None,
     calibrate_on: CalibrateOnOption = None,
     noise: NoiseOption = None,
@@ -67,8 +70,8 @@ def onnx(
 
     require("onnxruntime", extra="onnx")
     settings = {"source": network, "front_end": front_end} | ({} if span is None else {"span": span})
-    values = {"scorers": {"onnx": settings}, "second": "onnx"}
-    additions = Additions.parse(values | ({} if first_share is None else {"first_share": first_share}), "options")
+    values = {"scorers": {"onnx": settings}, "second": "onnx", "wait": wait, "first_share": first_share}
+    additions = Additions.parse({name: value for name, value in values.items() if value is not None}, "options")
     _run(additions, corpora, out, calibrate_on, noise, degrade, seed, jobs, cluster, model)
 
 
