@@ -287,7 +287,9 @@ class Engine:
             if self._cascade:
                 _, cascade, margin = self._cascade
                 first, fused = first._replace(accept=accept + margin, reject=cascade.reject), cascade.fused
-                accept = fused.impostors.threshold(self.policy.false_accept_rate)
+                # A channel that lifts the first stage's impostors lifts the fused ones too.
+                lift = accept - self._self_check.calibrated()
+                accept = fused.impostors.threshold(self.policy.false_accept_rate) + lift
                 second = Thresholds(accept, fused.reject, fused.change, version)
             self._rules = Rules(first, watch, second)
             self._generation = generation

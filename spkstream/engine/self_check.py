@@ -53,7 +53,7 @@ class SelfCheck:
     def _key(self) -> str:
         return f"{self._voices.model.id}:{self._voices.model.calibration(self._fused).version}"
 
-    def _calibrated(self) -> float:
+    def calibrated(self) -> float:
         return self._voices.model.calibration(self._fused).impostors.threshold(self._target)
 
     def _allowed(self) -> bool:
@@ -113,7 +113,7 @@ class SelfCheck:
         """The accept threshold in force, which is never looser than the calibrated one, and its version."""
         name = f"{self._key}@{self._target:g}"
         number, published = self._store.thresholds(name) or (0, {"accept": -np.inf})
-        return max(self._calibrated(), published["accept"]), f"{name.partition(':')[2]}.{number}"
+        return max(self.calibrated(), published["accept"]), f"{name.partition(':')[2]}.{number}"
 
     def report(self) -> CheckReport:
         return self._report(self._store.checks(self._key))
@@ -124,4 +124,4 @@ class SelfCheck:
         rate = float(np.mean(llrs >= threshold)) if llrs.size else None
         # A call's decoys share its audio, so they count as half as many independent trials.
         interval = None if rate is None else _wilson(rate, llrs.size / 2)
-        return CheckReport(len(checks), llrs.size, rate, interval, self._target, threshold, self._calibrated(), version)
+        return CheckReport(len(checks), llrs.size, rate, interval, self._target, threshold, self.calibrated(), version)

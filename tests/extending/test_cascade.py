@@ -18,6 +18,7 @@ from spkstream.errors import ModelError
 from spkstream.lab.cascade import fit_cascade, llrs_of
 from spkstream.lab.fitting import fit_calibration
 from spkstream.lab.rehearsal import Rehearsed
+from tests.engine.test_self_check import hear_calls
 from tests.extending.guest import Moody
 from tests.voices import seconds, speech
 
@@ -125,6 +126,17 @@ def test_a_call_that_is_not_in_doubt_never_meets_the_second_stage(cascade, store
     assert early.llr > 3
     assert [update.decision for update in (early, at_the_wait, result)] == ["undecided", "accept", "accept"]
     assert "moody" not in result.scores
+
+
+def test_the_self_check_tightens_both_stages(cascade, store):
+    with Engine(store, cascade, {"false_accept_rate": 0.2}) as engine:
+        before = engine.refresh()
+        report = hear_calls(engine, engine.self_check().threshold + 3)
+        after = engine.refresh()
+
+    assert (lift := report.threshold - report.calibrated) > 3
+    assert after.thresholds.accept == pytest.approx(before.thresholds.accept + lift)
+    assert after.second.accept == pytest.approx(before.second.accept + lift)
 
 
 def test_a_second_stage_or_an_uncalibrated_cascade_cannot_decide(cascade, store):
