@@ -1,8 +1,8 @@
 """The self-check where every enrolment and call shares one device or noise: error rates before and after it has run.
 
-Each dev speaker enrols on 30 s of one session. Their other sessions are cut into calls of 30 s, and every other call goes
-through the live engine, which learns from those that it accepts. The rest are the measured ones: each claims its own
-speaker and every other of its gender, and counts as accepted if any point passes the threshold.
+Each dev speaker enrols on 30 s of one session. Their other sessions are cut into calls of 30 s, and half of those go
+through the live engine, which learns from the ones that it accepts. The rest are measured: each claims its own speaker
+and every other of its gender, and counts as accepted if any point passes the threshold.
 """
 
 import tempfile
