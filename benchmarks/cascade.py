@@ -17,13 +17,14 @@ from collections import Counter
 from itertools import combinations_with_replacement
 
 import numpy as np
+import psutil
 import soxr
 from dev import FOLDS, Dev, parser, trial_folder
 
 from spkstream import Engine
 from spkstream.audio import RATE, g711
 from spkstream.bus.connection import Connection
-from spkstream.bus.settings import read_settings
+from spkstream.bus.settings import ServerSettings, read_settings
 from spkstream.bus.temporary import temporary_server
 from spkstream.decision.calibration import Handover
 from spkstream.engine.model import Model
@@ -37,6 +38,7 @@ from spkstream.lab.rehearsal import Rehearsed
 from spkstream.lab.scoring import enrol_models, in_doubt, score_tests
 from spkstream.lab.speakers import read_speakers
 from spkstream.lab.trials import read_enrolments
+from spkstream_onnx import OnnxSettings
 from spkstream_onnx.network import Network, fetch
 
 CONDITIONS = ("clean-3s", "clean-10s", "mobile-10s")
@@ -230,6 +232,16 @@ def play(connection, calls, ramp):
     return finals, peak
 
 
+def share_a_core(pid):
+    """Keep a worker and its side pool to one core, and the gateway and this process off it."""
+    core, *others = sorted(os.sched_getaffinity(0))
+    worker, own = psutil.Process(pid), psutil.Process()
+    pinned = [worker, *worker.children()]
+    for process in own, *own.children(recursive=True):
+        for thread in process.threads():
+            os.sched_setaffinity(thread.id, [core] if process in pinned else others)
+
+
 def load(dev, arguments, folder):
     model = folder / "built" / "model"
     store = folder / f"voices-{Model(model).id}.db"  # Another model's voiceprints would be rebuilt during the run.
@@ -239,9 +251,11 @@ def load(dev, arguments, folder):
             if not engine.store.has(name):
                 engine.enroll(name, *(utterance.path for utterance in utterances), force=True)
     # Several of these names are one person, whom the self-check would take for a false accept.
-    settings = read_settings(workers=1, store=str(store), model=model, log_level="error", policy={"self_check": False})
+    options = {"workers": 1, "tick_ms": arguments.tick_ms, "log_level": "error", "policy": {"self_check": False}}
+    settings = read_settings(store=str(store), model=model, **options)
     with temporary_server(settings) as endpoint, Connection(endpoint) as connection:
         before = connection.status()
+        share_a_core(before["workers"][0]["pid"])
         finals, peak = play(connection, calls, arguments.ramp)
         after = connection.status()
     cpu = {name: after["workers"][0][name] - before["workers"][0][name] for name in ("cpu_seconds", "side_cpu_seconds")}
@@ -281,9 +295,10 @@ def main():
     options.add_argument(
         "--handover", type=handover_of, nargs="+", default=[Handover()], help="each WAIT,SHARE; `ready` takes the first"
     )
-    options.add_argument("--span", type=float, default=8, help="for `ready`")
-    options.add_argument("--calls", type=int, default=1000)
-    options.add_argument("--ramp", type=float, default=59)
+    options.add_argument("--span", type=float, default=OnnxSettings().span, help="for `ready`")
+    options.add_argument("--calls", type=int, default=2000)
+    options.add_argument("--ramp", type=float, default=120, help="seconds over which the calls start")
+    options.add_argument("--tick-ms", type=float, default=ServerSettings.model_fields["tick_ms"].default)
     dev = Dev(arguments := options.parse_args())
     folder = arguments.work / f"cascade-{hashlib.sha256(arguments.network.encode()).hexdigest()[:8]}"
     cache_embeddings(folder / "embeddings")

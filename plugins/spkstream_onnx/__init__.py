@@ -31,7 +31,7 @@ class OnnxSettings(SimpleSettings):
     cohort: Literal[0] = 0
     """Training makes the cohort from embeddings that it has anyway."""
     nearest: int = Field(100, ge=2)
-    span: float = Field(8.0, ge=2, le=30)
+    span: float = Field(10.0, ge=2, le=30)
     shrinkage: float = Field(0.5, gt=0, le=1)
     """How far the covariance within speakers is drawn towards a sphere. With 1 there is no compensation."""
     copies: float = Field(0.5, ge=0)

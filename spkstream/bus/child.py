@@ -1,6 +1,6 @@
 """Child processes that cannot outlive their parent.
 
-A child is a fresh interpreter in its own session, so that Ctrl-C reaches only the parent. It reads its settings
+A child is a fresh interpreter in its own process group, so that Ctrl-C reaches only the parent. It reads its settings
 from standard input, and stops when that pipe closes, as it does even if the parent is killed.
 """
 
@@ -25,7 +25,7 @@ def spawn(module: str, settings: ServerSettings, *arguments: str, stdout: int | 
         stdout=stdout,
         bufsize=0,
         env=os.environ | _ONE_THREAD,
-        start_new_session=True,
+        process_group=0,  # Linux schedules each session as one, so in a new one its niceness would count for nothing.
     )
     assert process.stdin is not None
     with suppress(BrokenPipeError):

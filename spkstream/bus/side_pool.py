@@ -30,6 +30,7 @@ MAX_WAITING = 1024
 _RETRY_SECONDS = 5.0
 _WARM_FRAMES = 200
 _UNHURRIED = 0.8
+_NICENESS = 10
 
 
 class _Job(NamedTuple):
@@ -175,6 +176,7 @@ def _load(settings: ServerSettings, model_id: str, names: Sequence[str]) -> Mode
 
 def _main(model_id: str, *names: str) -> None:
     child.die_with_parent()
+    os.nice(_NICENESS)  # On a shared core, one call's question must not delay every call's audio.
     settings = child.inherited_settings()
     requests, answers = Connection(0, writable=False), Connection(os.dup(1), readable=False)
     os.dup2(2, 1)

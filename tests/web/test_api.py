@@ -253,11 +253,23 @@ def test_damaged_bodies_get_clear_errors(served, call_id):
         )
 
 
-def test_a_killed_clerk_is_replaced(served, ask):
+def clerk_of(served):
     [clerk] = [
         child for child in psutil.Process(served.process.pid).children() if "spkstream.bus.jobs" in child.cmdline()
     ]
-    os.kill(clerk.pid, signal.SIGKILL)
+    return clerk
+
+
+def test_the_clerk_yields_to_live_calls_and_is_spared_ctrl_c(served):
+    clerk, server = clerk_of(served), psutil.Process(served.process.pid)
+
+    assert clerk.nice() > server.nice()
+    assert os.getsid(clerk.pid) == os.getsid(server.pid)  # Linux weighs niceness only within a session.
+    assert os.getpgid(clerk.pid) != os.getpgid(server.pid)
+
+
+def test_a_killed_clerk_is_replaced(served, ask):
+    os.kill(clerk_of(served).pid, signal.SIGKILL)
     [line] = wait_for(lambda: served.logged("clerk lost"))
     served.log.remove(line)
     assert ask("GET", "/v1/self-check")["target"] == 0.01

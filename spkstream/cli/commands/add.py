@@ -49,7 +49,7 @@ def onnx(
     corpora: Corpora,
     out: Out,
     front_end: Annotated[str | None, typer.Option(help="wespeaker or 3d-speaker. Default: as the file says.")] = None,
-    span: Annotated[float | None, typer.Option(help="The seconds of speech that it hears. Default: 8.")] = None,
+    span: Annotated[float | None, typer.Option(help="The seconds of speech that it hears. Default: 10.")] = None,
     wait: Annotated[
         float | None, typer.Option(help="The seconds of speech after which a call in doubt goes to it. Default: 16.")
     ] = None,
