@@ -14,6 +14,7 @@ import json
 import shutil
 import time
 from collections import Counter
+from functools import lru_cache
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -45,12 +46,17 @@ CONDITIONS = ("clean-3s", "clean-10s", "mobile-10s")
 RATE_OF_FALSE_ACCEPTS = 0.01
 
 
+@lru_cache(4)
+def digest(content):
+    return hashlib.sha256(content).hexdigest()[:24]
+
+
 def cache_embeddings(folder):
     folder.mkdir(parents=True, exist_ok=True)
     embed = Network.embed
 
     def cached(self, samples):
-        if not (path := folder / f"{hashlib.sha256(samples.tobytes()).hexdigest()[:24]}.npy").exists():
+        if not (path := folder / f"{digest(self.content)}-{digest.__wrapped__(samples.tobytes())}.npy").exists():
             np.save(path, embed(self, samples))
         return np.load(path)
 
@@ -60,7 +66,7 @@ def cache_embeddings(folder):
 def ready(dev, arguments, folder):
     speech = arguments.data / "speech"
     noises = read_manifest(speech / "noise.tsv", need_speaker=False)
-    scorers = {"onnx": {"source": arguments.network, "span": arguments.span}}
+    scorers = {"onnx": {"source": arguments.network, "span": arguments.span, "int8": arguments.int8}}
     corpus = {"speakers": arguments.speakers, "seconds": 12}
     additions = Additions(scorers=scorers, second="onnx", corpus=corpus)
     shutil.rmtree(folder / "built", ignore_errors=True)
@@ -160,12 +166,15 @@ def accuracy(dev, arguments, folder):
             )
 
 
-def sherpa_microseconds(network, samples):
+def sherpa_microseconds(network, model, samples):
     """sherpa-onnx's CPU time a frame on 8 s, and the `onnx` scorer's own."""
     import sherpa_onnx
 
     config = sherpa_onnx.SpeakerEmbeddingExtractorConfig(model=str(fetch(network)), num_threads=1)
-    extractor, ours = sherpa_onnx.SpeakerEmbeddingExtractor(config), Network(fetch(network).read_bytes())
+    extractor, ours = (
+        sherpa_onnx.SpeakerEmbeddingExtractor(config),
+        Network(model.member("onnx").scorer.arrays["network"].tobytes()),
+    )
     wide = soxr.resample(samples[: 8 * RATE].astype(np.float32) / 32768, RATE, 2 * RATE)
 
     def theirs():
@@ -264,7 +273,7 @@ def load(dev, arguments, folder):
         f"{'true' if calls[number][2] else 'impostor'}: {final['reason'] or final['decision']}"
         for number, final in finals.items()
     )
-    sherpa, ours = sherpa_microseconds(arguments.network, g711.ULAW[calls[0][0].ravel()])
+    sherpa, ours = sherpa_microseconds(arguments.network, Model(model), g711.ULAW[calls[0][0].ravel()])
     heard = [final for final in finals.values() if final["reason"] != "overloaded"]
     figures = {
         "peak_calls": peak,
@@ -295,13 +304,16 @@ def main():
     options.add_argument(
         "--handover", type=handover_of, nargs="+", default=[Handover()], help="each WAIT,SHARE; `ready` takes the first"
     )
-    options.add_argument("--span", type=float, default=OnnxSettings().span, help="for `ready`")
+    options.add_argument("--span", type=float, default=OnnxSettings().span)
+    options.add_argument("--no-int8", dest="int8", action="store_false")
     options.add_argument("--calls", type=int, default=2000)
     options.add_argument("--ramp", type=float, default=120, help="seconds over which the calls start")
     options.add_argument("--tick-ms", type=float, default=ServerSettings.model_fields["tick_ms"].default)
     dev = Dev(arguments := options.parse_args())
-    folder = arguments.work / f"cascade-{hashlib.sha256(arguments.network.encode()).hexdigest()[:8]}"
-    cache_embeddings(folder / "embeddings")
+    folder = (
+        arguments.work / f"cascade-{digest(repr((arguments.network, arguments.span, arguments.int8)).encode())[:8]}"
+    )
+    cache_embeddings(arguments.work / "embeddings")
     for step in arguments.steps:
         steps[step](dev, arguments, folder)
 

@@ -51,9 +51,9 @@ class _Corpus:
     def __init__(self, ear: Ear, folder: Path, stack: ExitStack) -> None:
         self._ear, self._folder, self._stack, self.rng = ear, folder, stack, np.random.default_rng(0)
 
-    def voices(self, task: str) -> Iterator[list[Heard]]:
+    def voices(self, task: str, most: int | None = None) -> Iterator[list[Heard]]:
         degrade, rng = Degrader(codecs=("ulaw",)), np.random.default_rng(0)
-        for voice, speed in ((voice, speed) for voice in VOICES for speed in _SPEEDS):
+        for voice, speed in [(voice, speed) for voice in VOICES for speed in _SPEEDS][:most]:
             clean = change_speed(_audio(voice, "enrol")[: 6 * RATE], speed)
             yield [self._ear.recording(samples) for samples in (clean, *(degrade(clean, rng) for _ in range(3)))]
 

@@ -5,6 +5,7 @@ The model folder holds a copy of the network, so only training fetches anything.
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -13,11 +14,13 @@ from pydantic import Field
 from spkstream.audio import RATE
 from spkstream.errors import ModelError, TrainingError
 from spkstream.plugin import Arrays, Corpus, Heard, Scorer, SimpleScorer, SimpleSettings, Voice, hookimpl
-from spkstream_onnx.fbank import FrontEnd
+from spkstream_onnx.fbank import FrontEnd, features
 from spkstream_onnx.network import MAX_BYTES, Network, fetch
+from spkstream_onnx.quantise import quantised
 
 _PIECE, _MOST_PIECES = 15 * RATE, 4
 _COPIES = 4
+_RANGE_VOICES = 12
 _MOST_COHORT = 2000
 _LEAST_SECONDS = 1.0
 
@@ -27,6 +30,8 @@ class OnnxSettings(SimpleSettings):
     """A name, the hub's OWNER/REPOSITORY[/FILE], a folder or a file."""
     front_end: FrontEnd | None = None
     """None takes it from the file's metadata, or else from the name of its input."""
+    int8: bool = True
+    """Whether to run its convolutions in 8 bits."""
     streams: tuple[()] = ()
     cohort: Literal[0] = 0
     """Training makes the cohort from embeddings that it has anyway."""
@@ -46,6 +51,10 @@ def _spread(items: Sequence, most: int) -> list:
     return [items[number * len(items) // min(most, len(items))] for number in range(min(most, len(items)))]
 
 
+def _spoken(voice: Sequence[Heard]) -> list[np.ndarray]:
+    return [excerpt.spoken().ravel() for excerpt in voice if excerpt.seconds >= _LEAST_SECONDS]
+
+
 class Onnx(SimpleScorer):
     Settings = OnnxSettings
 
@@ -54,10 +63,11 @@ class Onnx(SimpleScorer):
         """Within-class covariance normalisation (WCCN), from each voice's clean and degraded excerpts."""
         if (path := fetch(settings.source)).stat().st_size > MAX_BYTES:
             raise ModelError(f"{path} is larger than {MAX_BYTES} bytes")
-        network, voices = Network(content := path.read_bytes(), settings.front_end), []
-        for voice in corpus.voices("embedding"):
-            if heard := [excerpt for excerpt in voice if excerpt.seconds >= _LEAST_SECONDS]:
-                voices.append(np.stack([network.embed(excerpt.spoken().ravel()) for excerpt in heard]))
+        network = Network(path.read_bytes(), settings.front_end)
+        if settings.int8 and (examples := [*chain(*map(_spoken, corpus.voices("ranges", _RANGE_VOICES)))]):
+            network = quantised(network, [features(samples, network.front_end) for samples in examples])
+        spoken = filter(None, map(_spoken, corpus.voices("embedding")))
+        voices = [np.stack([network.embed(samples) for samples in voice]) for voice in spoken]
         if sum(len(voice) > 1 for voice in voices) < 2:
             raise TrainingError("channel compensation needs at least 2 speakers with a few seconds of speech each")
         centre = np.mean([voice.mean(axis=0) for voice in voices], axis=0)
@@ -68,7 +78,8 @@ class Onnx(SimpleScorer):
         projected = [_unit((voice - centre) @ projection) for voice in voices[: _MOST_COHORT // 2]]
         cohort = [vector for voice in projected for vector in (_unit(voice[0] + voice.mean(axis=0)), voice[-1])]
         learned = {"centre": centre, "projection": projection, "cohort": np.stack(cohort)}
-        return {"network": np.frombuffer(content, np.uint8)} | {n: a.astype(np.float32) for n, a in learned.items()}
+        arrays = {name: array.astype(np.float32) for name, array in learned.items()}
+        return arrays | {"network": np.frombuffer(network.content, np.uint8)}
 
     @cached_property
     def _network(self) -> Network:

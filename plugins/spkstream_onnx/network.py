@@ -63,14 +63,16 @@ class Network:
         if len(inputs) != 1 or inputs[0].shape[2:] != [BINS] or about.get("sample_rate", str(RATE)) != str(RATE):
             shapes = " and ".join(str(found.shape) for found in inputs)
             raise ModelError(f"the network must take [batch, frames, {BINS}] at {RATE} Hz, and takes {shapes}")
-        self._input = inputs[0].name
-        chosen = front_end or about.get("framework") or _BY_INPUT.get(self._input)
+        self.content, self.input = content, inputs[0].name
+        chosen = front_end or about.get("framework") or _BY_INPUT.get(self.input)
         if chosen not in get_args(FrontEnd):
             raise ModelError(f"the network's front end is {chosen or 'unknown'}; name it: wespeaker or 3d-speaker")
         self.front_end: FrontEnd = chosen  # type: ignore[assignment]
 
+    def run(self, bank: np.ndarray) -> np.ndarray:
+        vector = self._session.run(None, {self.input: bank[None]})[-1].ravel()
+        return vector / np.linalg.norm(vector)
+
     def embed(self, samples: np.ndarray) -> np.ndarray:
         """The unit embedding of int16 samples at 8 kHz."""
-        samples = np.resize(samples, max(samples.size, _LEAST_SAMPLES))
-        vector = self._session.run(None, {self._input: features(samples, self.front_end)[None]})[-1].ravel()
-        return vector / np.linalg.norm(vector)
+        return self.run(features(np.resize(samples, max(samples.size, _LEAST_SAMPLES)), self.front_end))

@@ -111,7 +111,7 @@ class Corpus(Protocol):
 
     rng: np.random.Generator
 
-    def voices(self, task: str) -> Iterator[list[Heard]]:
+    def voices(self, task: str, most: int | None = None) -> Iterator[list[Heard]]:
         """Yield each voice's excerpts, clean and degraded, under a progress bar named `task`."""
 
     def channels(self, task: str) -> Iterator[tuple[list[Heard], list[Heard]]]:

@@ -12,9 +12,19 @@ from spkstream.engine.model import Model
 from spkstream.engine.model_files import write_description
 from spkstream.errors import ModelError
 from spkstream.lab.speakers import read_speakers
-from spkstream_onnx.fbank import filter_bank
+from spkstream_onnx.fbank import features, filter_bank
 from spkstream_onnx.network import Network, fetch
+from spkstream_onnx.quantise import quantised
 from tests.voices import seconds, speech
+
+
+def serialised(nodes, shapes, weights, opset, **metadata):
+    given, made = (helper.make_tensor_value_info(n, TensorProto.FLOAT, shape) for n, shape in shapes.items())
+    arrays = [onnx.numpy_helper.from_array(array, name) for name, array in weights.items()]
+    graph = helper.make_graph(nodes, "tiny", [given], [made], arrays)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+    helper.set_model_props(model, metadata)
+    return model.SerializeToString()
 
 
 def tiny(name="x", bins=80, **metadata):
@@ -25,12 +35,7 @@ def tiny(name="x", bins=80, **metadata):
         helper.make_node("Abs", ["sums"], ["units"]),
         helper.make_node("ReduceMean", ["units"], ["embedding"], axes=[1], keepdims=0),
     ]
-    shapes = {name: [1, "T", bins], "embedding": [1, 48]}
-    given, made = (helper.make_tensor_value_info(n, TensorProto.FLOAT, shape) for n, shape in shapes.items())
-    graph = helper.make_graph(nodes, "tiny", [given], [made], [onnx.numpy_helper.from_array(weights, "weights")])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
-    helper.set_model_props(model, metadata)
-    return model.SerializeToString()
+    return serialised(nodes, {name: [1, "T", bins], "embedding": [1, 48]}, {"weights": weights}, 13, **metadata)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +59,48 @@ def test_the_front_end_comes_from_the_file_or_is_asked_for():
     for content, cause in (tiny("input"), "name it"), (tiny(bins=64), "must take"), (b"<html>", "not an ONNX model"):
         with pytest.raises(ModelError, match=cause):
             Network(content)
+
+
+def convolutional(opset, outlier=1):
+    """Three random layers. An `outlier` is one of the first layer's channels, which the second does not use."""
+    rng = np.random.default_rng(0)
+    weights = [rng.normal(size=(32, size, 3)).astype(np.float32) for size in (80, 32, 32)]
+    weights[0][0] *= outlier
+    weights[1][:, 0] = 0
+    nodes = [helper.make_node("Transpose", ["x"], ["in0"], perm=[0, 2, 1])]
+    for n in range(3):
+        nodes.append(helper.make_node("Conv", [f"in{n}", f"w{n}"], [f"sums{n}"], name=f"conv{n}"))
+        nodes.append(helper.make_node("Relu", [f"sums{n}"], [f"in{n + 1}"]))
+    nodes.append(helper.make_node("ReduceMean", ["in3"], ["embedding"], axes=[2], keepdims=0))
+    return serialised(
+        nodes, {"x": [1, "T", 80], "embedding": [1, 32]}, {f"w{n}": w for n, w in enumerate(weights)}, opset
+    )
+
+
+@pytest.fixture(scope="module")
+def examples():
+    return [features(seconds(speech(name), at, at + 2), "3d-speaker") for name in ("john", "cori") for at in (1, 4, 7)]
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+def test_a_network_in_8_bits_gives_nearly_its_own_embeddings(examples, opset, caplog):
+    network, other = Network(convolutional(opset)), seconds(speech("linda"), 1, 6)
+
+    small = quantised(network, examples)
+
+    kinds = {
+        found.data_type for found in onnx.load_from_string(small.content).graph.initializer if len(found.dims) == 3
+    }
+    assert kinds == {TensorProto.INT8, TensorProto.FLOAT}
+    assert 0.995 < small.embed(other) @ network.embed(other) < 1
+    assert not caplog.records
+
+
+def test_a_network_that_8_bits_would_spoil_keeps_its_32(examples, caplog):
+    network = Network(convolutional(13, outlier=200))
+
+    assert quantised(network, examples) is network
+    assert "keeps its 32 bits: in 8" in caplog.text
 
 
 def test_a_network_is_found_by_name_on_the_hub_or_in_a_folder(tmp_path, monkeypatch):

@@ -50,6 +50,7 @@ def onnx(
     out: Out,
     front_end: Annotated[str | None, typer.Option(help="wespeaker or 3d-speaker. Default: as the file says.")] = None,
     span: Annotated[float | None, typer.Option(help="The seconds of speech that it hears. Default: 10.")] = None,
+    int8: Annotated[bool, typer.Option(help="Run its convolutions in 8 bits, which is quicker.")] = True,
     wait: Annotated[
         float | None, typer.Option(help="The seconds of speech after which a call in doubt goes to it. Default: 16.")
     ] = None,
@@ -68,8 +69,8 @@ def onnx(
     from spkstream.extras import require
     from spkstream.lab.additions import Additions
 
-    require("onnxruntime", extra="onnx")
-    settings = {"source": network, "front_end": front_end} | ({} if span is None else {"span": span})
+    require("onnxruntime.quantization", extra="onnx")
+    settings = {"source": network, "front_end": front_end, "int8": int8} | ({} if span is None else {"span": span})
     values = {"scorers": {"onnx": settings}, "second": "onnx", "wait": wait, "first_share": first_share}
     additions = Additions.parse({name: value for name, value in values.items() if value is not None}, "options")
     _run(additions, corpora, out, calibrate_on, noise, degrade, seed, jobs, cluster, model)
