@@ -5,6 +5,7 @@ planted among them, and the queries are dev's 3 s, 10 s and mobile tests, many o
 It writes a 2.2 GB index to the work folder and removes it.
 """
 
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -65,6 +66,7 @@ def main():
         calibration, seconds = dev.model.calibration([member]), np.array([outcome.seconds for outcome in outcomes])
         llrs, before = calibration.llr({member.name: np.hstack(exact)}, seconds), psutil.Process().memory_info()
         watch = Watch(member.name, calibration, {None: Index(member, files, files.scan(), np.arange(number))}, 0.01)
+        os.sync()  # Writing the index out would otherwise share the memory bus with the searches.
         times, hits, lost = [], 0, 0
         for query, row, length in zip(queries, llrs, seconds, strict=True):
             for _ in range(2):  # The second time, the shortlist is surely in the page cache.

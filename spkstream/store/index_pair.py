@@ -34,6 +34,14 @@ def _paths(stem: Path) -> tuple[Path, Path]:
     return stem.with_suffix(".scan"), stem.with_suffix(".rows")
 
 
+def _read_cached(file: int, row: np.ndarray, offset: int) -> bool:
+    """Whether the row was in the page cache, and has been read. Only Linux can tell."""
+    try:
+        return os.preadv(file, [row.data], offset, os.RWF_NOWAIT) == row.size
+    except (AttributeError, OSError):
+        return False
+
+
 def remove(stem: Path) -> None:
     for path in _paths(stem):
         path.unlink(missing_ok=True)
@@ -160,12 +168,14 @@ class IndexPair:
         """These rows, as int8. One that was erased is all zeros."""
         size, file = self._sizes[1], self._files[1]
         out = np.zeros((numbers.size, size), np.int8)
-        if numbers.size > _FEW_ROWS and hasattr(os, "posix_fadvise"):  # Rows that are not cached then load at once.
-            for number in numbers.tolist():
-                os.posix_fadvise(file.fileno(), _START + number * size, size, os.POSIX_FADV_WILLNEED)
+        wanted = zip(out, (_START + numbers.astype(np.int64) * size).tolist(), strict=True)
+        missed = [(row, offset) for row, offset in wanted if not _read_cached(file.fileno(), row, offset)]
+        if len(missed) > _FEW_ROWS and hasattr(os, "posix_fadvise"):  # They then load at once.
+            for _, offset in missed:
+                os.posix_fadvise(file.fileno(), offset, size, os.POSIX_FADV_WILLNEED)
         with self._seeking:
-            for row, number in zip(out, numbers.tolist(), strict=True):
-                file.seek(_START + number * size)
+            for row, offset in missed:
+                file.seek(offset)
                 file.readinto(row)  # type: ignore[attr-defined]
         if not self._cipher.id:
             return out
