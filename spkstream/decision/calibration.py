@@ -88,7 +88,7 @@ class Handover(Settings):
 
     wait: float = Field(16, ge=POINTS[0], le=POINTS[-1])
     """Seconds of speech. Longer puts fewer calls in doubt, and decides those later."""
-    first_share: float = Field(0.5, gt=0, le=0.8)
+    first_share: float = Field(0.8, gt=0, le=0.8)
     """It applies once the wait is over. Before that, the first stage accepts only those it is far surer of."""
 
     def accept(self, impostors: Tail, rate: float, seconds: np.ndarray | float) -> np.ndarray:

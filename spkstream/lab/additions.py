@@ -50,6 +50,12 @@ def read_additions(file: Path) -> Additions:
     return Additions.parse(read_toml(file), str(file))
 
 
+def _handover(base: Model, additions: Additions) -> Handover:
+    """What is not set stays as the model has it."""
+    old = next((found.cascade.handover for found in base.description.calibrations if found.cascade), Handover())
+    return old.model_copy(update=additions.model_dump(include={*Handover.model_fields}, exclude_unset=True))
+
+
 def recipe_with(base: Model, additions: Additions) -> Recipe:
     """Check every setting, and write each one down, so that a later change of a default cannot change the model."""
     old, second = base.recipe, additions.second or base.recipe.second
@@ -69,6 +75,8 @@ def recipe_with(base: Model, additions: Additions) -> Recipe:
     simple = {name for name in [*default, second] if name and issubclass(registry().scorer(name), SimpleScorer)}
     if second and (second in default or simple != {second}):
         raise SettingsError("in a cascade, `second` must be a simple scorer, and the `default` scorers batched ones")
+    if second:  # Otherwise calibration would let it hear speech that comes after a live call has asked it.
+        scorers[second] = scorers[second] | {"span": min(scorers[second]["span"], _handover(base, additions).wait)}
     if len(of_kind(stages, FusionStage)) > 1:
         raise SettingsError("a model can have only one fusion stage")
     for name, stage in of_kind(stages, LatticeStage).items():
@@ -169,8 +177,8 @@ def add(
         recipe = model.recipe
         if recipe.second or not additions.scorers or additions.default or not model.find_calibration(model.members()):
             calls = rehearse_default(model, held, channels(model, held, noises) if degrade else None, seed, pool)
-            handover = Handover(wait=additions.wait, first_share=additions.first_share)
-            model = calibrate_default(model, calls, handover, {"source": source, "speakers": len(held)})
+            about = {"source": source, "speakers": len(held)}
+            model = calibrate_default(model, calls, _handover(base, additions), about)
         if others := [name for name in additions.scorers if name not in (*recipe.default, recipe.second)]:
             sounds = noises if degrade else None
             model = calibrate(model, held, model.folder, scorers=None, also=others, noises=sounds, seed=seed, pool=pool)

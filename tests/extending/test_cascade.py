@@ -15,6 +15,7 @@ from spkstream.engine.patient import PatientPipeline
 from spkstream.engine.printer import Printer
 from spkstream.engine.voiceprint import Voiceprint
 from spkstream.errors import ModelError
+from spkstream.lab.additions import Additions, recipe_with
 from spkstream.lab.cascade import fit_cascade, llrs_of
 from spkstream.lab.fitting import fit_calibration
 from spkstream.lab.rehearsal import Rehearsed
@@ -139,6 +140,15 @@ def test_the_self_check_tightens_both_stages(cascade, store):
     assert after.second.accept == pytest.approx(before.second.accept + lift)
 
 
+def test_the_span_is_cut_to_the_wait_which_a_model_remembers(cascade):
+    def span(base, **settings):
+        return recipe_with(base, Additions(scorers={"moody": {"span": 30}}, second="moody", **settings)).scorers[
+            "moody"
+        ]["span"]
+
+    assert [span(Model()), span(Model(), wait=8), span(cascade), span(cascade, wait=30)] == [16, 8, 4, 30]
+
+
 def test_a_second_stage_or_an_uncalibrated_cascade_cannot_decide(cascade, store):
     with pytest.raises(ModelError, match="only in the cascade"):
         Engine(store, cascade, {"scorers": ["moody"]})
@@ -162,7 +172,7 @@ def simulated(seed, count=30_000):
 def test_the_two_stages_together_keep_to_one_false_accept_rate():
     calls, fresh = simulated(0), simulated(1)
     first = fit_calibration(calls, {"cheap": 0})
-    cascade = fit_cascade(calls, first, ["cheap", "dear"], Handover(wait=16))
+    cascade = fit_cascade(calls, first, ["cheap", "dear"], Handover(wait=16, first_share=0.5))
     early, late = llrs_of(first, fresh.points), llrs_of(cascade.fused, fresh.points)
 
     at_once = (early[:, 1:5] >= [*map(first.impostors.threshold, (0.0002, 0.0002, 0.0002, 0.005))]).any(axis=1)

@@ -55,7 +55,7 @@ def onnx(
         float | None, typer.Option(help="The seconds of speech after which a call in doubt goes to it. Default: 16.")
     ] = None,
     first_share: Annotated[
-        float | None, typer.Option(help="The cheap stage's share of the false-accept rate by then. Default: 0.5.")
+        float | None, typer.Option(help="The cheap stage's share of the false-accept rate by then. Default: 0.8.")
     ] = None,
     calibrate_on: CalibrateOnOption = None,
     noise: NoiseOption = None,
