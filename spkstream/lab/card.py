@@ -33,7 +33,8 @@ def write_card(folder: Path, description: Description) -> None:
         "|---|---|---|",
         *(f"| {name} | {s.features.dimension} | {s.gaussians} |" for name, s in recipe.streams.items()),
         "",
-        f"Scorers: {', '.join(recipe.scorers)}. Default: {' + '.join(recipe.default)}.",
+        f"Scorers: {', '.join(recipe.scorers)}. Default: {' + '.join(recipe.default)}."
+        + (f" Calls in doubt then go to {recipe.second}." if recipe.second else ""),
         "",
         "## Calibration",
         "",
