@@ -14,7 +14,7 @@ import json
 import shutil
 import time
 from collections import Counter
-from functools import lru_cache
+from functools import cache
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -46,17 +46,16 @@ CONDITIONS = ("clean-3s", "clean-10s", "mobile-10s")
 RATE_OF_FALSE_ACCEPTS = 0.01
 
 
-@lru_cache(4)
 def digest(content):
     return hashlib.sha256(content).hexdigest()[:24]
 
 
 def cache_embeddings(folder):
     folder.mkdir(parents=True, exist_ok=True)
-    embed = Network.embed
+    embed, network_digest = Network.embed, cache(digest)
 
     def cached(self, samples):
-        if not (path := folder / f"{digest(self.content)}-{digest.__wrapped__(samples.tobytes())}.npy").exists():
+        if not (path := folder / f"{network_digest(self.content)}-{digest(samples.tobytes())}.npy").exists():
             np.save(path, embed(self, samples))
         return np.load(path)
 
@@ -68,7 +67,7 @@ def ready(dev, arguments, folder):
     noises = read_manifest(speech / "noise.tsv", need_speaker=False)
     scorers = {"onnx": {"source": arguments.network, "span": arguments.span, "int8": arguments.int8}}
     corpus = {"speakers": arguments.speakers, "seconds": 12}
-    additions = Additions(scorers=scorers, second="onnx", corpus=corpus)
+    additions = Additions(scorers=scorers, second="onnx", corpus=corpus, **arguments.handover[0].model_dump())
     shutil.rmtree(folder / "built", ignore_errors=True)
     background = [s for s in read_speakers([speech / "background.tsv"]) if s.name.startswith("ls-")]
     model = train_additions(dev.model, additions, background, noises, folder / "built", 0, dev.pool)

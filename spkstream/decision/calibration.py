@@ -93,7 +93,8 @@ class Handover(Settings):
 
     def accept(self, impostors: Tail, rate: float, seconds: np.ndarray | float) -> np.ndarray:
         """The first stage's threshold after this much speech."""
-        late, early = (impostors.threshold(min(self.first_share, most) * rate) for most in (1, _EARLY_SHARE))
+        early = impostors.threshold(min(self.first_share, _EARLY_SHARE) * rate)
+        late = impostors.threshold(self.first_share * rate)
         return np.where(np.less(seconds, self.wait), early, late)
 
     def margin(self, impostors: Tail, rate: float) -> float:
